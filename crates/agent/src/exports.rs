@@ -1,0 +1,106 @@
+//! Every symbol that the injected library exports.
+#![allow(non_snake_case)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::panic::catch_unwind;
+
+use lanescope_host::{lifecycle, nvtx, roctx};
+
+use crate::recording;
+
+// SAFETY: the section holds functions that the loader calls, with arguments that this one ignores.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        recording::session();
+    }
+    on_load
+};
+
+/// Defines exported functions. Each has the name and the contract that its vendor or libc documents.
+macro_rules! export {
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
+            // SAFETY: each body only hands its arguments to a function with the same contract.
+            unsafe { $body }
+        }
+    )*};
+}
+
+export! {
+    /// The CUDA driver calls it, through `CUDA_INJECTION64_PATH`.
+    fn InitializeInjection() -> c_int {
+        if recording::session().is_some() {
+            lanescope_cuda::attach();
+        }
+        1
+    }
+
+    /// NVTX calls it, through `NVTX_INJECTION64_PATH`.
+    fn InitializeInjectionNvtx2(get_export_table: nvtx::GetExportTable) -> c_int {
+        (recording::session().is_some() && nvtx::initialize(get_export_table)).into()
+    }
+
+    fn roctxMarkA(text: *const c_char) { roctx::mark(text) }
+    fn roctxRangePushA(text: *const c_char) -> c_int { roctx::push(text) }
+    fn roctxRangePop() -> c_int { roctx::pop() }
+    fn roctxRangeStartA(text: *const c_char) -> u64 { roctx::start(text) }
+    fn roctxRangeStop(id: u64) { roctx::stop(id) }
+    fn roctxNameOsThread(text: *const c_char) -> c_int { roctx::name_thread(text) }
+
+    fn pthread_create(
+        id: *mut libc::pthread_t,
+        attributes: *const libc::pthread_attr_t,
+        routine: lifecycle::StartRoutine,
+        argument: *mut c_void
+    ) -> c_int {
+        lifecycle::create_thread(id, attributes, routine, argument)
+    }
+    fn _exit(code: c_int) -> ! { lifecycle::exit_now(code) }
+    fn _Exit(code: c_int) -> ! { lifecycle::exit_now(code) }
+
+    /// How code in the process reaches this core. Null for a version that it does not have.
+    fn lanescope_core(version: u32) -> *const CoreV1 {
+        if version == 1 { &CORE_V1 } else { std::ptr::null() }
+    }
+}
+
+/// Within a version, functions are only added, at the end; `size` says how many there are.
+#[repr(C)]
+struct CoreV1 {
+    size: usize,
+    /// Stops (0) or restarts (1) the recorder's session in this process. Returns 1 if it did.
+    set_recording: extern "C" fn(c_int) -> c_int,
+}
+
+static CORE_V1: CoreV1 = {
+    extern "C" fn set_recording(on: c_int) -> c_int {
+        catch_unwind(|| recording::set_running(on != 0)).unwrap_or(false).into()
+    }
+    CoreV1 { size: size_of::<CoreV1>(), set_recording }
+};
+
+/// Wraps a form of `cuptiSubscribe`, handing on its caller's address as a fifth argument.
+macro_rules! wrap_subscribe {
+    ($name:ident, $symbol:literal) => {
+        // SAFETY: `r8` is free, as the function takes at most four arguments, and the stack is untouched.
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            unsafe extern "C" fn forward(a: usize, b: usize, c: usize, d: usize, caller: usize) -> u32 {
+                const SYMBOL: &CStr = $symbol;
+                // SAFETY: these are the caller's own arguments.
+                unsafe { lanescope_cuda::subscribe_for(caller, SYMBOL, [a, b, c, d]) }.0
+            }
+            std::arch::naked_asm!("mov r8, [rsp]", "jmp {forward}", forward = sym forward)
+        }
+    };
+}
+
+wrap_subscribe!(cuptiSubscribe, c"cuptiSubscribe");
+wrap_subscribe!(cuptiSubscribe_v2, c"cuptiSubscribe_v2");

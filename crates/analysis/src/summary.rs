@@ -1,0 +1,234 @@
+//! The summary of a recording. Its field names are the keys of `report --json`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use lanescope_model::rows::{Gpu, Notice, NoticeKind, Track, UnfinishedLaunch};
+use lanescope_model::{Catalog, NameId, Table, TrackId};
+use lanescope_store::{Query, Recording};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::gpu_time::{Class, Sweep};
+use crate::kernels::Kernels;
+use crate::totals::{self, Copies, GpuTimeByPath};
+use crate::{
+    CallSummary, CopySummary, GpuTime, KernelSummary, MarkSummary, ProcessSummary, RangeSummary,
+    UnfinishedSummary, Work, hints, memory, processes, warnings, work_in_order,
+};
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub complete: bool,
+    pub lost_records: u64,
+    pub warnings: Vec<String>,
+    pub hints: Vec<String>,
+    pub command: Vec<String>,
+    pub duration_ns: i64,
+    pub gpu: GpuFigures,
+    pub gpus: Vec<GpuSummary>,
+    pub kernels: Vec<KernelSummary>,
+    pub copies: Vec<CopySummary>,
+    pub unfinished: Vec<UnfinishedSummary>,
+    pub ranges: Vec<RangeSummary>,
+    pub marks: Vec<MarkSummary>,
+    pub calls: Vec<CallSummary>,
+    /// From CPU-time samples, which no recording has yet.
+    pub functions: [(); 0],
+    pub processes: Vec<ProcessSummary>,
+}
+
+/// For several GPUs, counts are sums, times are means, and the peak is the largest.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct GpuFigures {
+    pub kernel_count: Option<u64>,
+    pub kernel_ns: Option<i64>,
+    pub copy_count: Option<u64>,
+    pub memset_count: Option<u64>,
+    /// The kernels, copies and memsets that ran as nodes of a graph.
+    pub graph_node_count: Option<u64>,
+    /// Runs of graphs that were traced whole. Their kernels are in no other figure.
+    pub whole_graph_count: Option<u64>,
+    pub whole_graph_ns: Option<i64>,
+    pub work_without_launch: Option<u64>,
+    pub unfinished_launches: Option<u64>,
+    pub pc_samples: Option<u64>,
+    pub peak_memory_bytes: Option<i64>,
+    #[serde(flatten)]
+    pub time: GpuTime,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GpuSummary {
+    pub name: String,
+    pub uuid: String,
+    pub ordinal: i64,
+    pub memory_bytes: Option<i64>,
+    #[serde(flatten)]
+    pub figures: GpuFigures,
+}
+
+/// Sums that are kept for each GPU and for all.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    kernels: totals::Total,
+    whole_graphs: totals::Total,
+    copies: u64,
+    memsets: u64,
+    graph_nodes: u64,
+    without_launch: u64,
+}
+
+impl Counts {
+    fn add(&mut self, work: &Work) {
+        match work {
+            Work::Kernel(kernel) => self.kernels.add(kernel.duration_ns),
+            Work::GraphRun(run) => self.whole_graphs.add(run.duration_ns),
+            Work::Transfer(_) => self.copies += 1,
+            Work::Memset(_) => self.memsets += 1,
+        }
+        self.graph_nodes += u64::from(work.graph().is_some() && !matches!(work, Work::GraphRun(_)));
+        self.without_launch += u64::from(work.launch().is_none());
+    }
+
+    fn figures(&self, unfinished: u64, peak_memory_bytes: Option<i64>, time: GpuTime) -> GpuFigures {
+        GpuFigures {
+            kernel_count: Some(self.kernels.count),
+            kernel_ns: Some(self.kernels.total_ns),
+            copy_count: Some(self.copies),
+            memset_count: Some(self.memsets),
+            graph_node_count: Some(self.graph_nodes),
+            whole_graph_count: Some(self.whole_graphs.count),
+            whole_graph_ns: Some(self.whole_graphs.total_ns),
+            work_without_launch: Some(self.without_launch),
+            unfinished_launches: Some(unfinished),
+            pc_samples: None,
+            peak_memory_bytes,
+            time,
+        }
+    }
+}
+
+/// What is gathered from the work of all GPUs.
+#[derive(Default)]
+struct AllWork {
+    counts: Counts,
+    kernels: Kernels,
+    copies: Copies,
+    by_path: GpuTimeByPath,
+    classes: FxHashMap<NameId, Class>,
+}
+
+impl AllWork {
+    fn add(&mut self, work: &Work, catalog: &Catalog) -> Class {
+        self.counts.add(work);
+        self.by_path.entry([work.range_path(), work.capture_path()]).or_default().add(work.duration_ns());
+        match work {
+            Work::Kernel(kernel) => {
+                self.kernels.add(kernel);
+                *self
+                    .classes
+                    .entry(kernel.name)
+                    .or_insert_with(|| Class::of_kernel(catalog.name(kernel.name)))
+            }
+            Work::Transfer(copy) => {
+                self.copies.add_transfer(copy);
+                Class::Copy
+            }
+            Work::Memset(memset) => {
+                self.copies.add("memset", false, memset.duration_ns, memset.bytes);
+                Class::Compute
+            }
+            Work::GraphRun(_) => Class::Compute,
+        }
+    }
+}
+
+/// Memory grows with the distinct names and launch configurations, not with the length of the run.
+pub fn summarize(recording: &Recording) -> Summary {
+    let (catalog, span) = (recording.catalog(), recording.span_ns());
+    let mut all = AllWork::default();
+    let mut gpus: Vec<_> = tracks_by_gpu(recording)
+        .into_iter()
+        .map(|(gpu, tracks)| one_gpu(recording, gpu, tracks, &mut all))
+        .collect();
+    gpus.sort_by_key(|gpu| Reverse(gpu.figures.kernel_ns));
+
+    let times: Vec<_> =
+        gpus.iter().map(|gpu| gpu.figures.time).filter(|time| time.span_ns.is_some()).collect();
+    let peak = gpus.iter().filter_map(|gpu| gpu.figures.peak_memory_bytes).max();
+    let unfinished = totals::unfinished(recording);
+    let was_untraced =
+        times.is_empty() && catalog.all::<Notice>().any(|notice| notice.kind == NoticeKind::GpuNotTraced);
+    let gpu = if was_untraced {
+        GpuFigures::default()
+    } else {
+        all.counts.figures(
+            unfinished.iter().map(|launches| launches.count).sum(),
+            peak,
+            GpuTime::mean(&times),
+        )
+    };
+
+    let ranges = totals::ranges(recording, (!times.is_empty()).then_some(&all.by_path));
+    let (marks, calls, copies) = (totals::marks(recording), totals::calls(recording), all.copies.finish());
+    let gaps = warnings::gaps(recording, &unfinished, all.counts.without_launch);
+    Summary {
+        complete: gaps.complete,
+        lost_records: gaps.lost_records,
+        warnings: gaps.warnings,
+        hints: hints::hints(&gpu, times.len(), &copies),
+        command: recording.parts().values().next().map(|part| part.command.clone()).unwrap_or_default(),
+        duration_ns: span.end.saturating_sub(span.start),
+        gpu,
+        gpus,
+        kernels: all.kernels.finish(catalog),
+        copies,
+        unfinished,
+        ranges,
+        marks,
+        calls,
+        functions: [],
+        processes: processes::summarize(catalog),
+    }
+}
+
+/// Each part has its own row for a GPU, so they are joined by UUID. Where damage has taken the rows that
+/// say which GPU a track is on, its work goes to a GPU with no name.
+fn tracks_by_gpu(recording: &Recording) -> Vec<(Gpu, BTreeSet<TrackId>)> {
+    let catalog = recording.catalog();
+    let mut tracks: BTreeSet<_> =
+        catalog.all::<Track>().filter(|track| !track.gpu.is_none()).map(|track| track.id).collect();
+    if !recording.damage().is_empty() {
+        tracks.extend(work_in_order(recording, &Query::columns(&[])).map(|work| work.track()));
+    }
+    let mut gpus = BTreeMap::<_, (Gpu, BTreeSet<_>)>::new();
+    for track in tracks {
+        let gpu =
+            catalog.get::<Track>(track).and_then(|track| catalog.get::<Gpu>(track.gpu)).unwrap_or_default();
+        let key = catalog.shared_name(gpu.uuid).ok_or(gpu.id);
+        gpus.entry(key).or_insert((gpu, BTreeSet::new())).1.insert(track);
+    }
+    gpus.into_values().collect()
+}
+
+fn one_gpu(recording: &Recording, gpu: Gpu, tracks: BTreeSet<TrackId>, all: &mut AllWork) -> GpuSummary {
+    let catalog = recording.catalog();
+    let (peak, mut unfinished) = (memory::peak_bytes(recording, &tracks), 0);
+    if recording.row_count(Table::Unfinished) > 0 {
+        let count = |launch: UnfinishedLaunch| unfinished += u64::from(tracks.contains(&launch.stream));
+        recording.for_each(&Query::columns(&["stream"]), count);
+    }
+    let (mut counts, mut sweep) = (Counts::default(), Sweep::default());
+    for work in work_in_order(recording, &Query { tracks: Some(tracks), ..Query::default() }) {
+        counts.add(&work);
+        sweep.add(all.add(&work, catalog), work.start_ns(), work.end_ns());
+    }
+    GpuSummary {
+        name: catalog.name(gpu.name).into(),
+        uuid: catalog.name(gpu.uuid).into(),
+        ordinal: gpu.ordinal,
+        memory_bytes: gpu.memory_bytes,
+        figures: counts.figures(unfinished, peak, sweep.finish(recording.span_ns().start)),
+    }
+}

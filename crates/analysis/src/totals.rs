@@ -1,0 +1,201 @@
+//! Counts and total times by name.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use lanescope_model::rows::{Call, Fate, Mark, MemoryKind, Range, Transfer, UnfinishedLaunch};
+use lanescope_model::{Catalog, NameId, PathId};
+use lanescope_store::{Query, Recording};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Total {
+    pub(crate) count: u64,
+    pub(crate) total_ns: i64,
+    pub(crate) max_ns: i64,
+    /// How many were unfinished.
+    open: u64,
+}
+
+impl Total {
+    #[inline]
+    pub(crate) fn add(&mut self, ns: i64) {
+        self.add_span(ns, false);
+    }
+
+    #[inline]
+    fn add_span(&mut self, ns: i64, unfinished: bool) {
+        self.merge(Self { count: 1, total_ns: ns, max_ns: ns, open: unfinished.into() });
+    }
+
+    #[inline]
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.open += other.open;
+    }
+}
+
+/// Joins the ids that parts have for one text, and puts the largest total first.
+fn by_text(totals: FxHashMap<NameId, Total>, catalog: &Catalog) -> Vec<(&str, Total)> {
+    let mut merged = BTreeMap::<_, Total>::new();
+    totals.into_iter().for_each(|(name, total)| merged.entry(catalog.name(name)).or_default().merge(total));
+    let mut sorted = Vec::from_iter(merged);
+    sorted.sort_by_key(|(_, total)| Reverse((total.total_ns, total.count)));
+    sorted
+}
+
+#[derive(Debug, Serialize)]
+pub struct RangeSummary {
+    pub name: String,
+    pub total_ns: i64,
+    pub count: u64,
+    pub max_ns: i64,
+    /// How many of them never ended.
+    pub unfinished: u64,
+    /// The summed durations of the GPU work launched, or captured, inside it.
+    pub gpu_ns: Option<i64>,
+    /// The part of `gpu_ns` that another thread launched, and that was matched to the range by time.
+    pub estimated_gpu_ns: Option<i64>,
+}
+
+/// GPU time by the ranges open at the launch, and those open at the capture.
+pub(crate) type GpuTimeByPath = FxHashMap<[PathId; 2], Total>;
+
+pub(crate) fn ranges(recording: &Recording, gpu_time: Option<&GpuTimeByPath>) -> Vec<RangeSummary> {
+    let (catalog, mut totals) = (recording.catalog(), FxHashMap::<_, Total>::default());
+    recording.for_each(&Query::columns(&["name", "duration_ns", "unfinished"]), |range: Range| {
+        totals.entry(range.name).or_default().add_span(range.duration_ns, range.unfinished);
+    });
+
+    let mut gpu_by_label = FxHashMap::<&str, [Total; 2]>::default();
+    for (paths, &total) in gpu_time.into_iter().flatten() {
+        // A label that is open twice, as in a recursion, gets the time once. Exact beats estimated.
+        let mut seen = BTreeSet::new();
+        let mut labels: Vec<_> = paths.iter().flat_map(|&path| catalog.labels(path)).collect();
+        labels.sort_by_key(|label| label.estimated);
+        for label in labels.into_iter().filter(|label| seen.insert(catalog.name(label.name))) {
+            gpu_by_label.entry(catalog.name(label.name)).or_default()[usize::from(label.estimated)]
+                .merge(total);
+            // It may have begun before the recording did, and so have no row.
+            totals.entry(label.name).or_default();
+        }
+    }
+
+    let summarize = |(name, total): (&str, Total)| {
+        let [exact, estimated] =
+            gpu_by_label.get(name).copied().unwrap_or_default().map(|total| total.total_ns);
+        let Total { count, total_ns, max_ns, open: unfinished } = total;
+        let (gpu_ns, estimated_gpu_ns) =
+            gpu_time.map(|_| (exact.saturating_add(estimated), estimated)).unzip();
+        RangeSummary { name: name.into(), total_ns, count, max_ns, unfinished, gpu_ns, estimated_gpu_ns }
+    };
+    by_text(totals, catalog).into_iter().map(summarize).collect()
+}
+
+#[derive(Debug, Serialize)]
+pub struct CallSummary {
+    pub name: String,
+    pub total_ns: i64,
+    pub count: u64,
+    pub max_ns: i64,
+    /// How many of them never returned.
+    pub unfinished: u64,
+}
+
+pub(crate) fn calls(recording: &Recording) -> Vec<CallSummary> {
+    let mut totals = FxHashMap::<_, Total>::default();
+    recording.for_each(&Query::columns(&["name", "duration_ns", "status"]), |call: Call| {
+        totals.entry(call.name).or_default().add_span(call.duration_ns, call.status.is_none());
+    });
+    let summarize = |(name, Total { count, total_ns, max_ns, open }): (&str, _)| CallSummary {
+        name: name.into(),
+        total_ns,
+        count,
+        max_ns,
+        unfinished: open,
+    };
+    by_text(totals, recording.catalog()).into_iter().map(summarize).collect()
+}
+
+#[derive(Debug, Serialize)]
+pub struct MarkSummary {
+    pub name: String,
+    pub count: u64,
+}
+
+pub(crate) fn marks(recording: &Recording) -> Vec<MarkSummary> {
+    let mut totals = FxHashMap::<_, Total>::default();
+    recording.for_each(&Query::columns(&["name"]), |mark: Mark| totals.entry(mark.name).or_default().add(0));
+    let summarize = |(name, total): (&str, Total)| MarkSummary { name: name.into(), count: total.count };
+    by_text(totals, recording.catalog()).into_iter().map(summarize).collect()
+}
+
+#[derive(Debug, Serialize)]
+pub struct CopySummary {
+    /// The direction, or `memset`.
+    pub name: &'static str,
+    pub total_ns: i64,
+    pub count: u64,
+    pub bytes: Option<i64>,
+    pub bytes_per_second: Option<f64>,
+    /// One end is host memory that is not pinned.
+    pub pageable: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Copies(BTreeMap<(&'static str, bool), (Total, Option<i64>)>);
+
+impl Copies {
+    pub(crate) fn add_transfer(&mut self, copy: &Transfer) {
+        let pageable = [copy.source_memory, copy.target_memory].contains(&MemoryKind::Pageable);
+        self.add(copy.direction.label(), pageable, copy.duration_ns, copy.bytes);
+    }
+
+    pub(crate) fn add(&mut self, name: &'static str, pageable: bool, ns: i64, bytes: Option<i64>) {
+        let (total, sum) = self.0.entry((name, pageable)).or_insert((Total::default(), Some(0)));
+        total.add(ns);
+        *sum = sum.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
+    }
+
+    pub(crate) fn finish(self) -> Vec<CopySummary> {
+        let summarize =
+            |((name, pageable), (Total { total_ns, count, .. }, bytes)): (_, (_, Option<i64>))| {
+                let bytes_per_second =
+                    bytes.filter(|_| total_ns > 0).map(|bytes| bytes as f64 * 1e9 / total_ns as f64);
+                CopySummary { name, total_ns, count, bytes, bytes_per_second, pageable }
+            };
+        let mut copies: Vec<_> = self.0.into_iter().map(summarize).collect();
+        copies.sort_by_key(|copy| Reverse(copy.total_ns));
+        copies
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct UnfinishedSummary {
+    pub name: String,
+    /// `unfinished`, `missing` or `unconfirmed`, which is also the order of the list.
+    pub state: &'static str,
+    pub count: u64,
+}
+
+pub(crate) fn unfinished(recording: &Recording) -> Vec<UnfinishedSummary> {
+    let mut totals = FxHashMap::<_, FxHashMap<_, Total>>::default();
+    recording.for_each(&Query::default(), |launch: UnfinishedLaunch| {
+        totals.entry(launch.fate).or_default().entry(launch.name).or_default().add(0);
+    });
+    let mut summaries = Vec::new();
+    for fate in [Fate::Unfinished, Fate::Missing, Fate::Unconfirmed] {
+        let summarize = |(name, total): (&str, Total)| UnfinishedSummary {
+            name: name.into(),
+            state: fate.label(),
+            count: total.count,
+        };
+        summaries.extend(
+            by_text(totals.remove(&fate).unwrap_or_default(), recording.catalog()).into_iter().map(summarize),
+        );
+    }
+    summaries
+}

@@ -1,0 +1,85 @@
+//! All that a recording lacks, in words.
+
+use std::collections::BTreeMap;
+
+use lanescope_model::rows::{Notice, NoticeKind};
+use lanescope_store::Recording;
+
+use crate::UnfinishedSummary;
+
+pub(crate) struct Gaps {
+    pub(crate) complete: bool,
+    pub(crate) lost_records: u64,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Call it after reading the tables, since reading is what finds damage.
+pub fn incompleteness(recording: &Recording) -> Vec<String> {
+    gaps(recording, &[], 0).warnings
+}
+
+/// As for [`incompleteness`], call it last.
+pub(crate) fn gaps(
+    recording: &Recording,
+    unfinished: &[UnfinishedSummary],
+    work_without_launch: u64,
+) -> Gaps {
+    let (catalog, damage) = (recording.catalog(), recording.damage());
+    let is_cut_off = recording.parts().values().any(|part| !part.complete);
+    let mut gaps = Gaps { complete: !is_cut_off && damage.is_empty(), lost_records: 0, warnings: Vec::new() };
+    if is_cut_off {
+        let warning =
+            "the recording is incomplete: its recorder was killed, could not write, or is still running";
+        gaps.warnings.push(warning.into());
+    }
+    for damage in damage {
+        let rows = if damage.lost_rows > 0 {
+            format!("{} rows are", damage.lost_rows)
+        } else {
+            "what it held is".into()
+        };
+        let (path, cause) = (damage.path.display(), damage.cause);
+        gaps.warnings
+            .push(format!("{path} is damaged ({cause}), so {rows} left out; copy or record it again"));
+        gaps.lost_records = gaps.lost_records.saturating_add(damage.lost_rows);
+    }
+
+    // Many processes may say the same thing.
+    let mut notices = BTreeMap::<_, u64>::new();
+    for notice in catalog.all::<Notice>() {
+        let count =
+            notices.entry((std::cmp::Reverse(notice.kind), catalog.name(notice.message))).or_default();
+        *count = count.saturating_add(notice.count.max(0) as u64);
+    }
+    for ((kind, message), count) in notices {
+        if kind.0 == NoticeKind::Loss {
+            gaps.lost_records = gaps.lost_records.saturating_add(count);
+            gaps.warnings.push(format!("{count} {message}"));
+        } else {
+            gaps.warnings.push(message.into());
+        }
+    }
+
+    for (state, meaning) in [
+        ("unfinished", "the work had not ended when the GPU was last asked, just before the process ended"),
+        ("missing", "the call succeeded, but the vendor's tracing gave no kernel for it"),
+        ("unconfirmed", "the work may have run, but the process ended before its times were known"),
+    ] {
+        match unfinished
+            .iter()
+            .filter(|launches| launches.state == state)
+            .map(|launches| launches.count)
+            .sum()
+        {
+            0u64 => {}
+            1 => gaps.warnings.push(format!("1 launch is {state}: {meaning}")),
+            count => gaps.warnings.push(format!("{count} launches are {state}: {meaning}")),
+        }
+    }
+    if work_without_launch > 0 {
+        gaps.warnings.push(format!(
+            "{work_without_launch} GPU operations have no recorded launch, so they count for no range"
+        ));
+    }
+    gaps
+}

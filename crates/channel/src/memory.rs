@@ -1,0 +1,111 @@
+//! The memory behind a channel: a mapping, or loom's atomics under the model checker.
+
+#[cfg(not(loom))]
+pub use mapped::Address;
+#[cfg(not(loom))]
+pub(crate) use mapped::{Memory, Word};
+#[cfg(loom)]
+pub(crate) use modelled::{Memory, Word};
+
+#[cfg(not(loom))]
+mod mapped {
+    use std::ffi::CString;
+    use std::fs::{self, File};
+    use std::io::{Error, ErrorKind, Result};
+    use std::os::fd::{AsRawFd, FromRawFd};
+    pub(crate) use std::sync::atomic::AtomicU64 as Word;
+
+    use memmap2::{MmapMut, MmapRaw};
+
+    use crate::{Channel, Config, clock};
+
+    pub(crate) struct Memory {
+        map: MmapRaw,
+        /// Kept open by the creator, since others attach through its descriptor.
+        _file: Option<File>,
+    }
+
+    impl Memory {
+        #[inline]
+        pub(crate) fn words(&self) -> &[Word] {
+            // SAFETY: the mapping is page-aligned and lives as long as `self`. Every bit pattern is a
+            // valid word, and atomics allow other processes to write to it meanwhile.
+            unsafe { std::slice::from_raw_parts(self.map.as_ptr().cast(), self.map.len() / 8) }
+        }
+    }
+
+    /// Text that lets a process attach with no inherited descriptor: `PATH:NAME`.
+    pub type Address = String;
+
+    fn size_in_bytes(config: &Config) -> Result<usize> {
+        config.total_words().map(|words| words * 8).ok_or_else(|| ErrorKind::InvalidInput.into())
+    }
+
+    impl Channel {
+        /// A channel for the threads of this process alone.
+        pub fn private(config: Config) -> Result<Self> {
+            let map = MmapMut::map_anon(size_in_bytes(&config)?)?.into();
+            Ok(Self::format(Memory { map, _file: None }, config))
+        }
+
+        /// A channel that other processes can attach to. It is a memory file, which takes nothing from
+        /// `/dev/shm`, and is reserved now so that no writer can fault for want of a page.
+        pub fn shared(config: Config) -> Result<(Self, Address)> {
+            let bytes = size_in_bytes(&config)?;
+            let name = format!("lanescope-{:x}", clock::realtime_ns());
+            let c_name = CString::new(name.as_str())?;
+            // SAFETY: the name is a C string.
+            let fd = unsafe { libc::memfd_create(c_name.as_ptr(), libc::MFD_CLOEXEC) };
+            if fd < 0 {
+                return Err(Error::last_os_error());
+            }
+            // SAFETY: the descriptor is new, and nothing else owns it.
+            let file = unsafe { File::from_raw_fd(fd) };
+            // SAFETY: the descriptor is open.
+            match unsafe { libc::posix_fallocate(fd, 0, bytes as i64) } {
+                0 => {}
+                code => return Err(Error::from_raw_os_error(code)),
+            }
+            // Inside a PID namespace, `/proc` may know us by another number than `getpid` gives.
+            let pid = fs::read_link("/proc/self")?;
+            let address = format!("/proc/{}/fd/{}:{name}", pid.display(), file.as_raw_fd());
+            let map = MmapRaw::map_raw(&file)?;
+            Ok((Self::format(Memory { map, _file: Some(file) }, config), address))
+        }
+
+        /// Attaches to a shared channel, and keeps no descriptor open.
+        pub fn attach(address: &str) -> Result<Self> {
+            let (path, name) = address.split_once(':').ok_or(ErrorKind::InvalidInput)?;
+            // The creator may be gone and its pid in use again: open nothing but the channel.
+            if fs::read_link(path)?.as_os_str() != format!("/memfd:{name} (deleted)").as_str() {
+                return Err(ErrorKind::NotFound.into());
+            }
+            let map = MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)?;
+            // A core dump of the program has no use for it.
+            let _ = map.advise(memmap2::Advice::DontDump);
+            Self::adopt(Memory { map, _file: None }).ok_or_else(|| ErrorKind::InvalidData.into())
+        }
+    }
+}
+
+#[cfg(loom)]
+mod modelled {
+    pub(crate) use loom::sync::atomic::AtomicU64 as Word;
+
+    use crate::{Channel, Config};
+
+    pub(crate) struct Memory(Box<[Word]>);
+
+    impl Memory {
+        pub(crate) fn words(&self) -> &[Word] {
+            &self.0
+        }
+    }
+
+    impl Channel {
+        pub fn private(config: Config) -> std::io::Result<Self> {
+            let words = config.total_words().ok_or(std::io::ErrorKind::InvalidInput)?;
+            Ok(Self::format(Memory((0..words).map(|_| Word::new(0)).collect()), config))
+        }
+    }
+}

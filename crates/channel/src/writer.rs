@@ -1,0 +1,142 @@
+//! The writing end: one stream, used by one thread at a time.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::clock;
+use crate::layout::{Channel, DATA, FREE, Field, LAST, Owner, PROGRESS, SEALED, SEQUENCE, STREAM};
+use crate::memory::Word;
+
+/// Appends records to a stream. It neither allocates nor locks, so a signal handler may have one
+/// of its own. Dropping it ends the stream.
+pub struct Writer {
+    /// The open chunk inside `channel`'s memory, or an empty slice.
+    chunk: NonNull<[Word]>,
+    /// Words taken in `chunk`, its header included.
+    used: usize,
+    channel: Arc<Channel>,
+    owner: Owner,
+    stream: u64,
+    next_sequence: u64,
+}
+
+// SAFETY: `chunk` points to atomics that `channel` keeps alive, and nothing is tied to a thread.
+unsafe impl Send for Writer {}
+
+impl Writer {
+    pub fn new(channel: Arc<Channel>, owner: Owner) -> Self {
+        let stream = channel.ticket();
+        Self { chunk: NonNull::from(&[][..]), used: 0, channel, owner, stream, next_sequence: 0 }
+    }
+
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// Publishes a record whole, or drops it, counts it and returns false.
+    #[inline(always)]
+    pub fn write(&mut self, record: &[u64]) -> bool {
+        if self.used + record.len() > self.chunk.len() && !self.make_room(record.len()) {
+            return false;
+        }
+        let end = self.used + record.len();
+        let chunk = self.chunk();
+        for (place, &word) in chunk[self.used..end].iter().zip(record) {
+            place.store(word, Relaxed);
+        }
+        chunk[PROGRESS].store(end as u64, Release);
+        self.used = end;
+        true
+    }
+
+    /// False if a write is sure to be dropped.
+    pub fn has_room(&self) -> bool {
+        !self.chunk.is_empty() || self.channel.field(Field::Jammed).load(Relaxed) == 0
+    }
+
+    /// Lets go without touching the chunk. For a forked child, whose copy is still its parent's.
+    pub fn abandon(mut self) {
+        self.chunk = NonNull::from(&[][..]);
+    }
+
+    #[inline(always)]
+    fn chunk(&self) -> &[Word] {
+        // SAFETY: it is empty, or lies in the memory that `self.channel` keeps mapped.
+        unsafe { self.chunk.as_ref() }
+    }
+
+    #[cold]
+    fn make_room(&mut self, words: usize) -> bool {
+        let mut claimed = None;
+        if DATA + words <= self.channel.config().chunk_words {
+            self.leave(SEALED);
+            claimed = self.claim_patiently();
+        }
+        let Some(index) = claimed else {
+            self.channel.count_dropped(1);
+            return false;
+        };
+        let chunk = self.channel.chunk(index);
+        chunk[STREAM].store(self.stream, Relaxed);
+        chunk[SEQUENCE].store(self.next_sequence, Relaxed);
+        self.next_sequence += 1;
+        self.chunk = NonNull::from(chunk);
+        self.used = DATA;
+        true
+    }
+
+    fn leave(&mut self, flags: u64) {
+        if let Some(progress) = self.chunk().get(PROGRESS) {
+            progress.store(self.used as u64 | flags, Release);
+        }
+        self.chunk = NonNull::from(&[][..]);
+        self.used = 0;
+    }
+
+    fn claim_patiently(&self) -> Option<usize> {
+        let jammed = self.channel.field(Field::Jammed);
+        if jammed.load(Relaxed) != 0 {
+            return None;
+        }
+        self.claim().or_else(|| self.wait_for_chunk()).or_else(|| {
+            jammed.store(1, Relaxed);
+            None
+        })
+    }
+
+    fn wait_for_chunk(&self) -> Option<usize> {
+        let patience = self.channel.config().patience.as_nanos() as i64;
+        if patience == 0 {
+            return None;
+        }
+        let began = clock::host_ns();
+        loop {
+            clock::nap(200_000);
+            let (claimed, waited) = (self.claim(), clock::host_ns() - began);
+            if claimed.is_some() || waited >= patience {
+                self.channel.field(Field::WaitedNs).fetch_add(waited as u64, Relaxed);
+                return claimed;
+            }
+        }
+    }
+
+    fn claim(&self) -> Option<usize> {
+        let owners = self.channel.owners();
+        let search_from = self.channel.field(Field::SearchFrom);
+        let first = (search_from.load(Relaxed) as usize).min(owners.len());
+        // Acquire: the reader has finished with the chunk, and its reset of `progress` comes first.
+        let index = (first..owners.len()).chain(0..first).find(|&index| {
+            owners[index].load(Relaxed) == FREE
+                && owners[index].compare_exchange(FREE, self.owner, Acquire, Relaxed).is_ok()
+        })?;
+        search_from.store(index as u64 + 1, Relaxed);
+        Some(index)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.leave(SEALED | LAST);
+    }
+}

@@ -1,0 +1,6 @@
+//! One module for each command.
+
+pub(crate) mod doctor;
+pub(crate) mod export;
+pub(crate) mod record;
+pub(crate) mod report;

@@ -1,0 +1,175 @@
+//! `lanescope record`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{Write, stderr};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::{ValueEnum, value_parser};
+use lanescope_model::{ApiScope, GraphDetail, Settings};
+use lanescope_recorder::Plan;
+use lanescope_store::{Error, create, is_recording};
+use tempfile::TempDir;
+
+use crate::text::{self, Style};
+use crate::{AGENT, tell};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The folder to record into [default: PROGRAM.lanescope, numbered if that exists]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Replace the recording at PATH, if there is one
+    #[arg(long, requires = "output")]
+    force: bool,
+    /// Which CUDA calls to trace
+    #[arg(long, value_enum, default_value_t = Api::Essential)]
+    api: Api,
+    /// How to trace CUDA graphs
+    #[arg(long, value_enum, default_value_t = Graphs::Nodes)]
+    graphs: Graphs,
+    /// The memory between the program and the recorder; each thread that records holds 16 KiB of it
+    #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u32).range(1..=16384))]
+    buffer_size: u32,
+    /// Leave LD_PRELOAD alone; CUDA and NVTX are still recorded, ROCTx is not
+    #[arg(long)]
+    no_preload: bool,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Api {
+    /// The driver calls that launch, copy, allocate or wait
+    Essential,
+    /// Every runtime and driver call, at more cost
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Graphs {
+    /// Each kernel and copy in a graph
+    Nodes,
+    /// Each run of a graph as one, at less cost
+    Whole,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
+    let destination = match &arguments.output {
+        Some(path) => Destination::named(path, arguments.force)?,
+        None => Destination::after(Path::new(program))?,
+    };
+    let plan = Plan {
+        recording: &destination.path,
+        program,
+        arguments: program_arguments,
+        agent: AGENT,
+        settings: Settings {
+            api: if arguments.api == Api::All { ApiScope::All } else { ApiScope::Essential },
+            graphs: if arguments.graphs == Graphs::Whole { GraphDetail::Whole } else { GraphDetail::Nodes },
+        },
+        buffer_bytes: (arguments.buffer_size as usize) << 20,
+        preload: !arguments.no_preload,
+    };
+    let outcome = lanescope_recorder::record(&plan).inspect_err(|_| destination.undo())?;
+
+    // The program has run, so its status is ours whatever happens now.
+    if !arguments.quiet {
+        match super::report::summarize(&destination.path) {
+            Ok(summary) => {
+                let page = text::summary(&summary, &Style::of(stderr(), text::DEFAULT_ROWS));
+                let _ = write!(stderr(), "\n{page}\n");
+                let path = text::quoted(&destination.path.to_string_lossy());
+                tell(format_args!(
+                    "for a timeline: lanescope export {path} --format perfetto -o trace.pftrace"
+                ));
+            }
+            Err(error) => tell(format_args!("error: {error:#}")),
+        }
+    }
+    outcome.problems.iter().for_each(|problem| tell(format_args!("warning: {problem}")));
+    Ok(outcome.ending.status().into())
+}
+
+/// A new, empty recording.
+struct Destination {
+    path: PathBuf,
+    folder_existed: bool,
+    /// Holds the recording that this one replaces, until the program has run.
+    replaced: Option<TempDir>,
+}
+
+impl Destination {
+    fn named(path: &Path, force: bool) -> Result<Self> {
+        let mut replaced = None;
+        if force && is_recording(path) {
+            let aside = tempfile::Builder::new().prefix(".replaced").tempdir_in(path);
+            let aside = aside.with_context(|| format!("cannot replace {}", path.display()))?;
+            move_recording(path, aside.path())
+                .with_context(|| format!("cannot replace {}", path.display()))?;
+            replaced = Some(aside);
+        }
+        let destination = Self { path: path.into(), folder_existed: path.exists(), replaced };
+        let created =
+            if destination.replaced.is_some() { lanescope_store::create_within(path) } else { create(path) };
+        match created {
+            Ok(()) => Ok(destination),
+            Err(Error::Exists(_)) if is_recording(path) => {
+                bail!(
+                    "{} already holds a recording; choose another path, or add --force to replace it",
+                    path.display()
+                )
+            }
+            Err(Error::Exists(_)) => {
+                bail!("{} exists and is not a recording; choose another path", path.display())
+            }
+            Err(error) => {
+                destination.undo();
+                bail!("cannot make the recording: {error}; choose a writable place with -o")
+            }
+        }
+    }
+
+    fn after(program: &Path) -> Result<Self> {
+        let name = program.file_name().unwrap_or("recording".as_ref()).to_string_lossy();
+        let path = |number| {
+            PathBuf::from(if number == 1 {
+                format!("{name}.lanescope")
+            } else {
+                format!("{name}-{number}.lanescope")
+            })
+        };
+        let mut number = 1u32;
+        loop {
+            match Self::named(&path(number), false) {
+                Err(_) if path(number).symlink_metadata().is_ok() => number += 1,
+                result => return result,
+            }
+        }
+    }
+
+    /// Leaves things as they were, as the program never ran.
+    fn undo(&self) {
+        let _ = fs::remove_dir_all(self.path.join("parts"));
+        let _ = fs::remove_file(self.path.join("manifest.json"));
+        if let Some(aside) = &self.replaced {
+            let _ = move_recording(aside.path(), &self.path);
+        }
+        if !self.folder_existed {
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+/// Moves a recording's own files, and leaves any that the user has put beside them.
+fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {
+    let present = ["parts", "manifest.json"].into_iter().filter(|name| from.join(name).exists());
+    present.into_iter().try_for_each(|name| fs::rename(from.join(name), to.join(name)))
+}

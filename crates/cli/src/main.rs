@@ -1,0 +1,50 @@
+//! The `lanescope` command.
+
+mod commands;
+mod progress;
+mod text;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The library that is injected into profiled programs: see `build.rs`.
+const AGENT: &[u8] = include_bytes!(env!("LANESCOPE_AGENT"));
+
+/// Says where a program's time went, on the CPU and the GPU.
+#[derive(Parser)]
+#[command(version, after_help = "Start with: lanescope record -- python train.py")]
+enum Command {
+    /// Run a program, record it, and print a summary
+    Record(commands::record::Arguments),
+    /// Print the summary of a recording
+    Report(commands::report::Arguments),
+    /// Write a recording in another tool's format
+    Export(commands::export::Arguments),
+    /// Check what this machine can record, and say how to get what is missing
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    lanescope_recorder::serve_if_witness();
+    let result = match Command::parse() {
+        Command::Record(arguments) => commands::record::run(&arguments),
+        Command::Report(arguments) => commands::report::run(&arguments),
+        Command::Export(arguments) => commands::export::run(&arguments),
+        Command::Doctor => commands::doctor::run(),
+    };
+    result.unwrap_or_else(|error| {
+        // The reader has seen enough, as `head` has.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        tell(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// A line on standard error. Unlike `eprintln!` it does not panic if that is closed or full.
+fn tell(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "lanescope: {}", text::harmless(&message.to_string()));
+}

@@ -1,0 +1,50 @@
+//! Numbers as people read them.
+
+/// Three significant digits in the largest unit that leaves a whole part.
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value.abs() >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = match value.abs() {
+        _ if unit == 0 => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+pub(crate) fn duration(ns: i64) -> String {
+    scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+pub(crate) fn bytes(bytes: i64) -> String {
+    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
+}
+
+pub(super) fn rate(bytes_per_second: f64) -> String {
+    scaled(bytes_per_second, 1000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
+}
+
+pub(super) fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub(super) fn percent(part: i64, whole: i64) -> String {
+    if whole > 0 { format!("{:.1}%", 100.0 * part as f64 / whole as f64) } else { "-".into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_shows_four_digits_below_the_largest_unit() {
+        let shown = [0, 999, 1_000, 9_996, 999_499, 999_500, 4_000_000_000_000].map(duration);
+        assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "999 µs", "1.00 ms", "4000 s"]);
+        assert_eq!([bytes(4 << 20), rate(2.5e10), count(1_234_567)], ["4.00 MiB", "25.0 GB/s", "1,234,567"]);
+    }
+}

@@ -1,0 +1,164 @@
+//! The GPUs, streams and GPU work of one process.
+
+use lanescope_model::rows::{self, Allocation, Gpu, GraphRun, Kernel, Memset, Track, TrackKind, Transfer};
+use lanescope_model::wire::{self, Queue, Work};
+use lanescope_model::{CorrelationId, GpuId, NameId, PathId, ProcessId, TrackId};
+use rustc_hash::FxHashMap;
+
+use crate::Output;
+use crate::launches::Launches;
+
+#[derive(Default)]
+pub(crate) struct GpuState {
+    process: ProcessId,
+    pub(crate) launches: Launches,
+    /// By this process's ordinal.
+    devices: FxHashMap<u32, GpuId>,
+    tracks: FxHashMap<(TrackKind, Queue), TrackId>,
+    events: FxHashMap<u64, i64>,
+}
+
+/// The columns that all GPU work has.
+pub(crate) struct Placed {
+    track: TrackId,
+    start_ns: i64,
+    duration_ns: i64,
+    launch: CorrelationId,
+    range_path: PathId,
+    capture_path: PathId,
+    graph: Option<i64>,
+    graph_node: Option<i64>,
+}
+
+pub(crate) fn unless_zero(value: u64) -> Option<i64> {
+    (value != 0).then_some(value as i64)
+}
+
+impl GpuState {
+    pub(crate) fn new(process: ProcessId) -> Self {
+        Self { process, ..Self::default() }
+    }
+
+    pub(crate) fn describe(&mut self, gpu: Gpu, out: &mut Output) {
+        let id = out.gpu(gpu);
+        if self.devices.insert(gpu.ordinal as u32, id).is_some_and(|before| before != id) {
+            self.tracks.retain(|(_, queue), _| i64::from(queue.device) != gpu.ordinal);
+        }
+    }
+
+    pub(crate) fn stream(&mut self, queue: Queue, out: &mut Output) -> TrackId {
+        match queue {
+            Queue { stream: Queue::UNKNOWN, .. } => TrackId::NONE,
+            // A stream of a context that was not current: its number alone must find it.
+            Queue { device: Queue::UNKNOWN, stream } => {
+                let mut known = self.tracks.iter().filter(|((kind, _), _)| *kind == TrackKind::Stream);
+                known.find(|((_, queue), _)| queue.stream == stream).map_or(TrackId::NONE, |(_, &id)| id)
+            }
+            _ => self.track(TrackKind::Stream, queue, out),
+        }
+    }
+
+    /// A small number for an event's handle, which is an address.
+    pub(crate) fn event(&mut self, handle: u64) -> Option<i64> {
+        let next = self.events.len() as i64 + 1;
+        (handle != 0).then(|| *self.events.entry(handle).or_insert(next))
+    }
+
+    fn track(&mut self, kind: TrackKind, queue: Queue, out: &mut Output) -> TrackId {
+        *self.tracks.entry((kind, queue)).or_insert_with(|| {
+            let gpu = match queue.device {
+                Queue::UNKNOWN => GpuId::NONE,
+                ordinal => {
+                    let undescribed = || out.gpu(Gpu { ordinal: ordinal.into(), ..Gpu::default() });
+                    *self.devices.entry(ordinal).or_insert_with(undescribed)
+                }
+            };
+            let (id, number) = (out.ids.fresh(), queue.stream.into());
+            out.batch.push(Track { id, process: self.process, kind, number, name: NameId::NONE, gpu });
+            id
+        })
+    }
+
+    /// Joins work to its stream, launch and graph node.
+    pub(crate) fn place(&mut self, work: Work, ns: impl Fn(u64) -> i64, out: &mut Output) -> Placed {
+        let (launch, range_path) = self.launches.executed(work.correlation);
+        let (node, start_ns) = (self.launches.node(work.node), ns(work.start));
+        Placed {
+            track: self.track(TrackKind::Stream, work.queue, out),
+            start_ns,
+            duration_ns: ns(work.end).saturating_sub(start_ns).max(0),
+            launch,
+            range_path,
+            capture_path: node.capture_path,
+            graph: unless_zero(work.graph),
+            graph_node: unless_zero(node.original),
+        }
+    }
+
+    pub(crate) fn allocation(&mut self, record: wire::Allocation, start_ns: i64, out: &mut Output) {
+        let on_host = matches!(record.memory, rows::MemoryKind::Pinned | rows::MemoryKind::Pageable);
+        let device = if on_host { Queue::UNKNOWN } else { record.device };
+        let track = self.track(TrackKind::Memory, Queue { device, stream: 0 }, out);
+        let (address, bytes, memory) = (record.address as i64, record.bytes, record.memory);
+        out.batch.push(Allocation { track, start_ns, address, bytes, memory });
+    }
+}
+
+/// Makes a row from a [`Placed`] and the columns that are the row's own.
+macro_rules! placed_row {
+    ($placed:expr, $row:ident { $($own:tt)* }) => {{
+        let Placed { track, start_ns, duration_ns, launch, range_path, capture_path, graph, graph_node } = $placed;
+        $row { track, start_ns, duration_ns, launch, range_path, capture_path, graph, graph_node, $($own)* }
+    }};
+}
+
+impl Placed {
+    pub(crate) fn kernel(self, record: &wire::Kernel, symbol: NameId, out: &mut Output) {
+        let [grid_x, grid_y, grid_z] = record.grid.map(i64::from);
+        let [block_x, block_y, block_z] = record.block.map(i64::from);
+        let [static_shared_bytes, dynamic_shared_bytes, local_bytes] =
+            record.memory_bytes.map(|n| Some(n.into()));
+        let name = out.demangled(symbol);
+        out.batch.push(placed_row!(
+            self,
+            Kernel {
+                name,
+                symbol,
+                grid_x,
+                grid_y,
+                grid_z,
+                block_x,
+                block_y,
+                block_z,
+                static_shared_bytes,
+                dynamic_shared_bytes,
+                local_bytes,
+                cluster_blocks: unless_zero(record.cluster_blocks.into()),
+                registers: Some(record.registers.into()),
+            }
+        ));
+    }
+
+    pub(crate) fn transfer(self, record: &wire::Transfer, out: &mut Output) {
+        let name = out.intern(record.direction.label());
+        out.batch.push(placed_row!(
+            self,
+            Transfer {
+                name,
+                bytes: Some(record.bytes as i64),
+                direction: record.direction,
+                source_memory: record.source,
+                target_memory: record.target,
+            }
+        ));
+    }
+
+    pub(crate) fn memset(self, bytes: u64, out: &mut Output) {
+        out.batch.push(placed_row!(self, Memset { bytes: Some(bytes as i64) }));
+    }
+
+    pub(crate) fn graph_run(self, out: &mut Output) {
+        let Self { track, start_ns, duration_ns, launch, range_path, graph, .. } = self;
+        out.batch.push(GraphRun { track, start_ns, duration_ns, launch, range_path, graph });
+    }
+}

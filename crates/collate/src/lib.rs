@@ -1,0 +1,19 @@
+//! Turns the records in a channel into rows. The recorder and a callback buffer both use it, so there
+//! is one implementation of parents, range attribution, reconciliation and retirement.
+//!
+//! Streams are merged by the time at which each record was written. A cause is therefore always seen
+//! before its effect, whichever threads wrote them: a launch before its kernel, a start before its stop.
+
+mod collator;
+mod gpu;
+mod launches;
+mod ledger;
+mod merge;
+mod output;
+mod process;
+mod thread;
+mod timebase;
+
+pub use collator::{Collator, Options, Pid};
+pub use ledger::Retirement;
+pub use output::Output;

@@ -1,0 +1,126 @@
+//! The rows made so far, and the tables of distinct things that they refer to.
+
+use std::sync::Arc;
+
+use lanescope_model::rows::{Gpu, Notice, NoticeKind, RangePath};
+use lanescope_model::{Batch, CorrelationId, GpuId, IdSpace, NameId, PathId, ProcessId};
+use rustc_hash::FxHashMap;
+
+use crate::ledger::{Ledger, Retirement};
+
+/// A consumer empties `batch` as it likes. Each name and entity is in it before, or with, the first
+/// row that refers to it.
+pub struct Output {
+    pub batch: Batch,
+    pub(crate) ids: IdSpace,
+    /// Absent where nobody asks for retirements, as it costs a look-up a range.
+    ledger: Option<Ledger>,
+    demangle: fn(&str) -> Option<String>,
+    names: FxHashMap<Arc<str>, NameId>,
+    texts: FxHashMap<NameId, Arc<str>>,
+    demangled: FxHashMap<NameId, NameId>,
+    paths: FxHashMap<(PathId, NameId, bool), PathId>,
+    notices: FxHashMap<(ProcessId, NameId), Notice>,
+    gpus: FxHashMap<NameId, GpuId>,
+}
+
+impl Output {
+    pub(crate) fn new(options: &crate::Options) -> Self {
+        Self {
+            batch: Batch::default(),
+            ids: IdSpace::of_part(options.part),
+            ledger: options.retire.then(Ledger::default),
+            demangle: options.demangle,
+            names: FxHashMap::default(),
+            texts: FxHashMap::default(),
+            demangled: FxHashMap::default(),
+            paths: FxHashMap::default(),
+            notices: FxHashMap::default(),
+            gpus: FxHashMap::default(),
+        }
+    }
+
+    /// The ids retired since the last call. Their last rows are in `batch` or came before.
+    pub fn take_retired(&mut self) -> Vec<Retirement> {
+        self.ledger.as_mut().map(|ledger| std::mem::take(&mut ledger.retired)).unwrap_or_default()
+    }
+
+    pub fn intern(&mut self, text: &str) -> NameId {
+        if text.is_empty() {
+            return NameId::NONE;
+        }
+        if let Some(&id) = self.names.get(text) {
+            return id;
+        }
+        let (id, text) = (self.ids.fresh(), Arc::<str>::from(text));
+        self.names.insert(text.clone(), id);
+        self.texts.insert(id, text.clone());
+        self.batch.names.push((id, text));
+        id
+    }
+
+    /// Adds `count` to the notice with this message.
+    pub fn notice(&mut self, process: ProcessId, kind: NoticeKind, message: NameId, count: u64) {
+        let fresh = || Notice { id: self.ids.fresh(), process, kind, message, count: 0 };
+        let notice = self.notices.entry((process, message)).or_insert_with(fresh);
+        notice.count = notice.count.saturating_add_unsigned(count);
+        self.batch.push(*notice);
+    }
+
+    /// A notice about the whole part.
+    pub fn note(&mut self, kind: NoticeKind, message: &str, count: u64) {
+        let message = self.intern(message);
+        self.notice(ProcessId::NONE, kind, message, count);
+    }
+
+    pub(crate) fn demangled(&mut self, symbol: NameId) -> NameId {
+        if let Some(&name) = self.demangled.get(&symbol) {
+            return name;
+        }
+        let readable = self.texts.get(&symbol).and_then(|text| (self.demangle)(text));
+        let name = readable.map_or(symbol, |text| self.intern(&text));
+        self.demangled.insert(symbol, name);
+        name
+    }
+
+    pub(crate) fn path(&mut self, labels: impl Iterator<Item = NameId>, estimated: bool) -> PathId {
+        labels.fold(PathId::NONE, |parent, name| {
+            *self.paths.entry((parent, name, estimated)).or_insert_with(|| {
+                let id = self.ids.fresh();
+                self.batch.push(RangePath { id, parent, name, estimated });
+                id
+            })
+        })
+    }
+
+    /// Processes that share a GPU number it differently, so it is known by its UUID.
+    pub(crate) fn gpu(&mut self, gpu: Gpu) -> GpuId {
+        if let Some(&id) = self.gpus.get(&gpu.uuid).filter(|_| !gpu.uuid.is_none()) {
+            return id;
+        }
+        let id = self.ids.fresh();
+        self.gpus.insert(gpu.uuid, id);
+        self.batch.push(Gpu { id, ..gpu });
+        id
+    }
+
+    #[inline(always)]
+    pub(crate) fn open(&mut self, id: CorrelationId, parent: CorrelationId) {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.open(id, parent);
+        }
+    }
+
+    pub(crate) fn hold(&mut self, id: CorrelationId) {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.hold(id);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn release(&mut self, id: CorrelationId, completed: bool) {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.release(id, completed);
+        }
+    }
+}

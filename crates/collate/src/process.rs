@@ -1,0 +1,314 @@
+//! Applies the records of one running program.
+
+use lanescope_model::rows::{self, Call, Gpu, Mark, Range, RangeKind, Track, TrackKind, UnfinishedLaunch};
+use lanescope_model::wire::{self, Any, Label};
+use lanescope_model::{Batch, CorrelationId, NameId, PathId, TrackId};
+use rustc_hash::FxHashMap;
+
+use crate::Output;
+use crate::gpu::{GpuState, unless_zero};
+use crate::launches::Launch;
+use crate::thread::{OpenCall, OpenRange, Thread, cut_short, since};
+use crate::timebase::Timebase;
+
+/// GPU work is attributed to at most this many of its thread's start/stop ranges, the newest.
+const MAX_FREE_LABELS: usize = 64;
+
+pub(crate) struct Process {
+    pub(crate) row: rows::Process,
+    /// By stream. The thread whose records are being applied is out on loan.
+    pub(crate) threads: FxHashMap<u64, Box<Thread>>,
+    pub(crate) awaits_work: bool,
+    gpu: GpuState,
+    /// By [`wire::Hello::thread`].
+    thread_tracks: FxHashMap<u64, Track>,
+    /// Names that the program gave, by tid.
+    thread_names: FxHashMap<u32, NameId>,
+    free_ranges: FxHashMap<u64, Range>,
+    /// The open start/stop ranges that label each thread's launches.
+    free_labels: FxHashMap<TrackId, Vec<(u64, NameId)>>,
+    loans: FxHashMap<u64, CorrelationId>,
+}
+
+impl Process {
+    pub(crate) fn new(row: rows::Process, awaits_work: bool) -> Self {
+        Self {
+            row,
+            threads: FxHashMap::default(),
+            awaits_work,
+            gpu: GpuState::new(row.id),
+            thread_tracks: FxHashMap::default(),
+            thread_names: FxHashMap::default(),
+            free_ranges: FxHashMap::default(),
+            free_labels: FxHashMap::default(),
+            loans: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply(
+        &mut self,
+        record: Any,
+        now_ns: i64,
+        thread: &mut Thread,
+        time: &Timebase,
+        out: &mut Output,
+    ) {
+        match record {
+            Any::Push(push) => {
+                let row = self.begin_range(push.label, push.id, RangeKind::Stacked, now_ns, thread, out);
+                thread.ranges.push(OpenRange { key: push.id as u32, row });
+                thread.path = None;
+            }
+            Any::Pop(pop) => thread.pop(pop.id, now_ns, out),
+            other => self.apply_other(other, now_ns, thread, time, out),
+        }
+        thread.last_seen_ns = now_ns;
+    }
+
+    #[inline(never)]
+    fn apply_other(
+        &mut self,
+        record: Any,
+        now_ns: i64,
+        thread: &mut Thread,
+        time: &Timebase,
+        out: &mut Output,
+    ) {
+        let clock = thread.hello.clock;
+        let ns = |value| time.ns_of(clock, value);
+        match record {
+            Any::Push(_) | Any::Pop(_) => unreachable!("`apply` takes these"),
+            Any::Text(text) => thread.texts.define(text, out),
+            Any::Hello(hello) => {
+                thread.close(thread.last_seen_ns, out);
+                (thread.hello, thread.external_id) = (hello, None);
+            }
+            Any::Program(program) => {
+                self.row.command = thread.texts.get(program.command, out);
+                self.row.rank = program.rank.map(|rank| rank as i64);
+                out.batch.push(self.row);
+            }
+            Any::Exit(exit) => {
+                (self.row.end_ns, self.row.exit_code) = (Some(now_ns), Some(exit.code.into()));
+                out.batch.push(self.row);
+            }
+            Any::Stopped(_) => self.close(now_ns, out),
+            Any::Notice(notice) => {
+                let message = thread.texts.get(notice.message, out);
+                out.notice(self.row.id, notice.kind, message, notice.count);
+            }
+            Any::ThreadName(naming) => self.name_thread(naming.tid, thread.texts.get(naming.name, out), out),
+
+            Any::AlreadyPushed(push) => {
+                let row = Range { name: thread.texts.get(push.label.name, out), ..Range::default() };
+                thread.ranges.push(OpenRange { key: push.id as u32, row });
+                thread.path = None;
+            }
+            Any::Start(start) => self.start(start, now_ns, thread, out),
+            Any::Stop(stop) => self.stop(stop.id, now_ns, thread, out),
+            Any::Mark(wire::Mark { label }) => {
+                let (name, domain) = (thread.texts.get(label.name, out), thread.texts.get(label.domain, out));
+                let track = self.track(thread, out);
+                out.batch.push(Mark { track, start_ns: now_ns, name, domain });
+            }
+            Any::External(external) => thread.external_id = external.id.map(|id| id as i64),
+            Any::Lend(lend) => {
+                let id = self.parent(thread);
+                out.hold(id);
+                self.loans.insert(lend.loan, id);
+            }
+            Any::Repay(repay) => out.release(self.loans.remove(&repay.loan).unwrap_or_default(), true),
+            Any::Enter(enter) => self.enter(enter, now_ns, thread, out),
+            Any::Leave(leave) => self.leave(leave, now_ns, thread, out),
+
+            Any::Device(device) => {
+                let [name, uuid, architecture] =
+                    [device.name, device.uuid, device.architecture].map(|slot| thread.texts.get(slot, out));
+                let [processors, memory_bytes] =
+                    [device.processors, device.memory_bytes].map(|n| Some(n? as i64));
+                let ordinal = device.ordinal.into();
+                let gpu =
+                    Gpu { uuid, name, ordinal, architecture, processors, memory_bytes, ..Gpu::default() };
+                self.gpu.describe(gpu, out);
+            }
+            Any::Kernel(kernel) => {
+                let symbol = thread.texts.get(kernel.symbol, out);
+                self.gpu.place(kernel.work, ns, out).kernel(&kernel, symbol, out);
+            }
+            Any::Transfer(transfer) => self.gpu.place(transfer.work, ns, out).transfer(&transfer, out),
+            Any::Memset(memset) => self.gpu.place(memset.work, ns, out).memset(memset.bytes, out),
+            Any::GraphRun(run) => self.gpu.place(run.work, ns, out).graph_run(out),
+            Any::Allocation(allocation) => self.gpu.allocation(allocation, ns(allocation.at), out),
+            Any::NodeCloned(clone) => self.gpu.launches.node_cloned(clone.node, clone.original),
+            Any::NodeDestroyed(gone) => self.gpu.launches.node_destroyed(gone.node, now_ns),
+            Any::Pending(span) => self.gpu.launches.pending.push(span),
+            Any::Settled(mark) => {
+                self.gpu.launches.settle(time.ns(mark.before), mark.pending_count, mark.observed, out);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn parent(&self, thread: &Thread) -> CorrelationId {
+        match (thread.innermost(), thread.hello.loan) {
+            (Some(id), _) => id,
+            (None, 0) => CorrelationId::NONE,
+            (None, loan) => self.loans.get(&loan).copied().unwrap_or_default(),
+        }
+    }
+
+    #[inline(always)]
+    fn track(&mut self, thread: &mut Thread, out: &mut Output) -> TrackId {
+        if thread.track.is_none() {
+            thread.track = self.find_track(thread, out);
+        }
+        thread.track
+    }
+
+    #[cold]
+    fn find_track(&mut self, thread: &Thread, out: &mut Output) -> TrackId {
+        let fresh = || {
+            let given = self.thread_names.get(&thread.hello.tid).copied();
+            let name = given.unwrap_or_else(|| out.intern(&String::from_utf8_lossy(thread.name())));
+            let (id, process, number) = (out.ids.fresh(), self.row.id, thread.hello.tid.into());
+            let track = Track { id, process, kind: TrackKind::Thread, number, name, ..Track::default() };
+            out.batch.push(track);
+            track
+        };
+        self.thread_tracks.entry(thread.hello.thread).or_insert_with(fresh).id
+    }
+
+    fn name_thread(&mut self, tid: u32, name: NameId, out: &mut Output) {
+        self.thread_names.insert(tid, name);
+        let tracks = self.thread_tracks.values_mut().filter(|track| track.number == i64::from(tid));
+        if let Some(track) = tracks.max_by_key(|track| track.id) {
+            track.name = name;
+            out.batch.push(*track);
+        }
+    }
+
+    #[inline(always)]
+    fn begin_range(
+        &mut self,
+        label: Label,
+        id: u64,
+        kind: RangeKind,
+        start_ns: i64,
+        thread: &mut Thread,
+        out: &mut Output,
+    ) -> Range {
+        let (id, parent) = (out.ids.correlation(id), self.parent(thread));
+        out.open(id, parent);
+        Range {
+            track: self.track(thread, out),
+            start_ns,
+            duration_ns: 0,
+            name: thread.texts.get(label.name, out),
+            domain: thread.texts.get(label.domain, out),
+            id,
+            parent,
+            external_id: thread.external_id,
+            kind,
+            unfinished: false,
+        }
+    }
+
+    fn start(&mut self, start: wire::Start, now_ns: i64, thread: &mut Thread, out: &mut Output) {
+        let row = self.begin_range(start.label, start.id, RangeKind::Free, now_ns, thread, out);
+        self.free_ranges.insert(start.id, row);
+        let labels = self.free_labels.entry(row.track).or_default();
+        if labels.len() == MAX_FREE_LABELS {
+            labels.remove(0);
+        }
+        labels.push((start.id, row.name));
+        thread.path = None;
+    }
+
+    fn stop(&mut self, id: u64, now_ns: i64, thread: &mut Thread, out: &mut Output) {
+        let Some(row) = self.free_ranges.remove(&id) else { return };
+        out.batch.push(Range { duration_ns: since(row.start_ns, now_ns), ..row });
+        out.release(row.id, true);
+        self.free_labels.entry(row.track).or_default().retain(|&(open, _)| open != id);
+        thread.path = None;
+        if thread.track != row.track {
+            self.threads.values_mut().for_each(|other| other.path = None);
+        }
+    }
+
+    fn enter(&mut self, enter: wire::Enter, start_ns: i64, thread: &mut Thread, out: &mut Output) {
+        let (id, parent) = (out.ids.correlation(enter.id), self.parent(thread));
+        out.open(id, parent);
+        let (track, stream) = (self.track(thread, out), self.gpu.stream(enter.queue, out));
+        let (name, kernel) = (thread.texts.get(enter.names.0, out), thread.texts.get(enter.names.1, out));
+        let mut launch = None;
+        if self.awaits_work && enter.role.starts_work() {
+            let name = if kernel.is_none() { name } else { out.demangled(kernel) };
+            let row = UnfinishedLaunch { track, start_ns, name, launch: id, stream, ..Default::default() };
+            let path = self.launch_path(thread, out);
+            let awaited = Launch { row, role: enter.role, path, returned_ns: None, executed: false };
+            launch = self.gpu.launches.begin(enter.correlation, awaited, out).then_some(enter.correlation);
+        }
+        let (external_id, role, event) = (thread.external_id, enter.role, self.gpu.event(enter.event));
+        let row =
+            Call { track, start_ns, name, id, parent, external_id, role, stream, event, ..Call::default() };
+        thread.calls.push(OpenCall { key: enter.id as u32, row, launch });
+    }
+
+    fn leave(&mut self, leave: wire::Leave, now_ns: i64, thread: &mut Thread, out: &mut Output) {
+        let Some(index) = thread.calls.iter().rposition(|call| call.key == leave.id) else { return };
+        let OpenCall { row, launch, .. } = thread.calls.remove(index);
+        let (status, graph_node) = (Some(leave.status as i64), unless_zero(leave.node));
+        out.batch.push(Call { duration_ns: since(row.start_ns, now_ns), status, graph_node, ..row });
+        match launch {
+            Some(launch) if leave.status == 0 && leave.node == 0 => {
+                self.gpu.launches.returned(launch, now_ns)
+            }
+            Some(launch) => self.gpu.launches.cancel(launch, leave.node, out),
+            None => {}
+        }
+        out.release(row.id, true);
+    }
+
+    /// The ranges that a launch made now on `thread` belongs to.
+    fn launch_path(&self, thread: &mut Thread, out: &mut Output) -> PathId {
+        if thread.works_for_another() {
+            // Which thread waits for it is not recorded, so take the last one that was active in a range.
+            let callers = self.threads.values().filter(|other| !other.works_for_another());
+            let in_ranges = callers.filter(|other| self.labels(other).next().is_some());
+            if let Some(caller) = in_ranges.max_by_key(|other| other.last_seen_ns) {
+                return out.path(self.labels(caller).chain(self.labels(thread)), true);
+            }
+        }
+        let path = thread.path.unwrap_or_else(|| out.path(self.labels(thread), false));
+        *thread.path.insert(path)
+    }
+
+    fn labels(&self, thread: &Thread) -> impl Iterator<Item = NameId> {
+        let free = self.free_labels.get(&thread.track).into_iter().flatten().map(|&(_, name)| name);
+        free.chain(thread.ranges.iter().map(|range| range.row.name))
+    }
+
+    pub(crate) fn open_count(&self) -> usize {
+        self.free_ranges.len() + self.gpu.launches.len()
+    }
+
+    /// The rows that would be written if the process ended now.
+    pub(crate) fn open_rows(&self, now_ns: i64, batch: &mut Batch) {
+        self.threads.values().for_each(|thread| thread.open_rows(now_ns, batch));
+        self.free_ranges.values().for_each(|range| batch.push(cut_short(range, now_ns)));
+        self.gpu.launches.unfinished().into_iter().for_each(|row| batch.push(row));
+    }
+
+    /// Gives up on all that is open.
+    pub(crate) fn close(&mut self, now_ns: i64, out: &mut Output) {
+        self.threads.values_mut().for_each(|thread| thread.close(now_ns, out));
+        for (_, range) in self.free_ranges.drain() {
+            out.batch.push(cut_short(&range, now_ns));
+            out.release(range.id, false);
+        }
+        self.free_labels.clear();
+        self.gpu.launches.close(out);
+        self.loans.drain().for_each(|(_, id)| out.release(id, false));
+    }
+}

@@ -1,0 +1,15 @@
+//! The source for NVIDIA GPUs.
+//!
+//! Calls are written by the calling thread as they happen (`calls`), so they survive a kill. The times
+//! of GPU work come in CUPTI's buffers, which a thread of ours flushes, reads and recycles (`activity`).
+
+mod activity;
+mod buffers;
+mod calls;
+mod decode;
+mod resources;
+pub mod roles;
+mod scan;
+mod source;
+
+pub use source::{SOURCE, attach, subscribe_for};

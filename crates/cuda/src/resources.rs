@@ -1,0 +1,98 @@
+//! CUPTI's callbacks for contexts, streams and graph nodes.
+
+use std::sync::{Mutex, PoisonError};
+
+use lanescope_cupti::callback::{self, Handle, ResourceData};
+use lanescope_cupti::{Cupti, Device, Driver};
+use lanescope_model::wire;
+use lanescope_session::{Emitter, Thread, Topics};
+
+use crate::calls;
+
+/// Needed whether or not a session runs, so that one which starts later finds things known.
+pub(crate) const ALWAYS: [u32; 3] = [
+    callback::RESOURCE_CONTEXT_CREATED,
+    callback::RESOURCE_CONTEXT_DESTROY_STARTING,
+    callback::RESOURCE_STREAM_DESTROY_STARTING,
+];
+pub(crate) const GRAPH_NODES: [u32; 3] = [
+    callback::RESOURCE_GRAPHNODE_CREATED,
+    callback::RESOURCE_GRAPHNODE_CLONED,
+    callback::RESOURCE_GRAPHNODE_DESTROY_STARTING,
+];
+
+/// The GPUs on which the process has made a context.
+pub(crate) struct Devices {
+    driver: Option<Driver>,
+    seen: Mutex<Vec<Device>>,
+}
+
+impl Devices {
+    pub(crate) fn new(driver: Option<Driver>) -> Self {
+        Self { driver, seen: Mutex::default() }
+    }
+
+    pub(crate) fn describe_all(&self, emitter: &mut Emitter) {
+        for device in self.seen.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            emitter.prepare();
+            let [name, uuid, architecture] =
+                [&device.name, &device.uuid, &device.architecture].map(|t| emitter.intern_str(t));
+            let Device { ordinal, processors, memory_bytes, .. } = *device;
+            emitter.emit(
+                Topics::CONTEXT,
+                wire::Device { ordinal, name, uuid, architecture, processors, memory_bytes },
+            );
+        }
+    }
+
+    fn add(&self, ordinal: u32) {
+        let Some(device) = self.driver.as_ref().map(|driver| driver.describe(ordinal)) else { return };
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if seen.iter().all(|known| known.ordinal != ordinal) {
+            seen.push(device);
+        }
+    }
+}
+
+/// # Safety
+/// `data` is what CUPTI passed with `id`.
+pub(crate) unsafe fn on_resource(
+    cupti: &Cupti,
+    devices: &Devices,
+    id: u32,
+    data: &ResourceData,
+    thread: &mut Thread,
+) {
+    let node_id = |node: Handle| {
+        let mut id = 0;
+        // SAFETY: the node is null, or alive for the callback.
+        let _ = unsafe { (cupti.get_graph_node_id)(node, &mut id) };
+        id
+    };
+    // SAFETY: the graph callbacks, which alone call this, describe their resource with a `GraphData`.
+    let nodes = || unsafe { data.resource_descriptor.as_ref() };
+    match id {
+        callback::RESOURCE_CONTEXT_CREATED => {
+            let mut ordinal = 0;
+            // SAFETY: the context has just been made.
+            if unsafe { (cupti.get_device_id)(data.context, &mut ordinal) }.is_ok() {
+                devices.add(ordinal);
+                devices.describe_all(thread);
+            }
+        }
+        callback::RESOURCE_CONTEXT_DESTROY_STARTING | callback::RESOURCE_STREAM_DESTROY_STARTING => {
+            calls::forget_streams();
+        }
+        callback::RESOURCE_GRAPHNODE_CREATED => {
+            thread.call_scratch = nodes().map_or(0, |graph| node_id(graph.node))
+        }
+        callback::RESOURCE_GRAPHNODE_CLONED if let Some(graph) = nodes() => {
+            let (node, original) = (node_id(graph.node), node_id(graph.original_node));
+            thread.emit(Topics::WORK, wire::NodeCloned { unused: 0, node, original });
+        }
+        callback::RESOURCE_GRAPHNODE_DESTROY_STARTING if let Some(graph) = nodes() => {
+            thread.emit(Topics::WORK, wire::NodeDestroyed { unused: 0, node: node_id(graph.node) });
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,58 @@
+//! Which driver calls matter, and where their arguments name a stream or an event. Calls are picked
+//! by name, because each version of CUDA adds numbers.
+
+use lanescope_model::rows::Role;
+
+/// Where in a call's block of arguments a handle lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Place {
+    #[default]
+    Nowhere,
+    At(u8),
+    /// At this offset in the struct that the first argument points to.
+    InConfig(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Signature {
+    pub role: Role,
+    pub stream: Place,
+    pub event: Place,
+    /// The null stream means the calling thread's own.
+    pub per_thread_stream: bool,
+}
+
+/// The name without its suffixes: `cuMemcpyHtoD` for `cuMemcpyHtoD_v2_ptds`.
+fn stem(name: &str) -> &str {
+    name.split('_').next().unwrap_or(name)
+}
+
+pub fn signature(name: &str) -> Signature {
+    use Place::{At, InConfig, Nowhere};
+    let (role, stream, event) = match stem(name) {
+        "cuLaunchKernel" | "cuLaunchCooperativeKernel" => (Role::LaunchKernel, At(40), Nowhere),
+        "cuLaunchKernelEx" => (Role::LaunchKernel, InConfig(32), Nowhere),
+        "cuLaunch" | "cuLaunchGrid" | "cuLaunchGridAsync" | "cuLaunchCooperativeKernelMultiDevice" => {
+            (Role::LaunchKernel, Nowhere, Nowhere)
+        }
+        "cuGraphLaunch" => (Role::LaunchGraph, At(8), Nowhere),
+        "cuCtxSynchronize" => (Role::Synchronize, Nowhere, Nowhere),
+        "cuStreamSynchronize" => (Role::Synchronize, At(0), Nowhere),
+        "cuEventSynchronize" => (Role::Synchronize, Nowhere, At(0)),
+        "cuEventRecord" | "cuEventRecordWithFlags" => (Role::RecordEvent, At(8), At(0)),
+        "cuCtxRecordEvent" | "cuGreenCtxRecordEvent" => (Role::RecordEvent, Nowhere, At(8)),
+        "cuStreamWaitEvent" => (Role::WaitEvent, At(0), At(8)),
+        "cuCtxWaitEvent" | "cuGreenCtxWaitEvent" => (Role::WaitEvent, Nowhere, At(8)),
+        "cuMemHostAlloc" | "cuMemHostRegister" | "cuMemCreate" | "cuMemMap" => {
+            (Role::Allocate, Nowhere, Nowhere)
+        }
+        "cuMemHostUnregister" | "cuMemRelease" | "cuMemUnmap" => (Role::Free, Nowhere, Nowhere),
+        stem if stem.starts_with("cuMemAlloc") => (Role::Allocate, Nowhere, Nowhere),
+        stem if stem.starts_with("cuMemFree") => (Role::Free, Nowhere, Nowhere),
+        // The records of copies and memsets name their streams.
+        stem if stem.starts_with("cuMemcpy") => (Role::Copy, Nowhere, Nowhere),
+        stem if stem.starts_with("cuMemset") => (Role::Memset, Nowhere, Nowhere),
+        _ => (Role::Other, Nowhere, Nowhere),
+    };
+    Signature { role, stream, event, per_thread_stream: name.ends_with("_ptsz") || name.ends_with("_ptds") }
+}

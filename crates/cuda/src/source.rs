@@ -1,0 +1,281 @@
+//! Connects to CUPTI when the driver starts, and turns tracing on and off as the sessions ask.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use lanescope_cupti::callback::{self, Handle, StateData};
+use lanescope_cupti::{Cupti, Driver, Error, Library, Status, activity, locate};
+use lanescope_model::rows::{NoticeKind, Role};
+use lanescope_model::{ApiScope, GraphDetail};
+use lanescope_session::{Collection, Demand, Emitter, Source, Thread};
+
+use crate::activity::Flusher;
+use crate::resources::{self, Devices};
+use crate::roles::{self, Signature};
+use crate::{buffers, calls};
+
+/// CUDA 13.5 has about 900 driver calls.
+const MAX_DRIVER_IDS: u32 = 2048;
+const WORK_KINDS: [u32; 5] = [
+    activity::KIND_CONCURRENT_KERNEL,
+    activity::KIND_MEMCPY,
+    activity::KIND_MEMCPY2,
+    activity::KIND_MEMSET,
+    activity::KIND_MEMORY2,
+];
+
+pub struct Cuda {
+    demand: Mutex<Demand>,
+    tracer: OnceLock<Tracer>,
+}
+
+pub static SOURCE: Cuda =
+    Cuda { demand: Mutex::new(Demand { calls: None, work: None }), tracer: OnceLock::new() };
+
+struct Tracer {
+    cupti: &'static Cupti,
+    subscriber: usize,
+    /// By driver callback id.
+    signatures: Vec<Signature>,
+    devices: Devices,
+    flusher: Flusher,
+    /// CUDA does not survive a fork, and nor does the flusher.
+    pid: u32,
+}
+
+impl Cuda {
+    fn tracer(&self) -> Option<&Tracer> {
+        self.tracer.get().filter(|tracer| tracer.pid == std::process::id())
+    }
+
+    fn demand(&self) -> MutexGuard<'_, Demand> {
+        self.demand.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Source for Cuda {
+    fn accepts(&self, collection: &Collection) -> Result<(), lanescope_session::Error> {
+        match collection {
+            Collection::Timestamps(_) | Collection::ApiTrace(_) => Ok(()),
+            other => Err(lanescope_session::Error::Unavailable(other.name())),
+        }
+    }
+
+    fn configure(&self, wanted: Demand) {
+        let mut demand = self.demand();
+        if let Some(tracer) = self.tracer() {
+            let mut emitter = Emitter::default();
+            tracer.devices.describe_all(&mut emitter);
+            tracer.change(*demand, wanted, &mut emitter);
+        }
+        *demand = wanted;
+    }
+
+    fn flush(&self) {
+        self.tracer().into_iter().for_each(|tracer| tracer.flusher.flush());
+    }
+
+    fn before_exit(&self) {
+        self.tracer().into_iter().for_each(|tracer| tracer.flusher.close());
+    }
+}
+
+/// Call it when the driver starts. If tracing is impossible, the recording says why.
+pub fn attach() {
+    extern "C" fn at_exit() {
+        SOURCE.before_exit();
+    }
+    Thread::with(|thread| {
+        let demand = SOURCE.demand();
+        if SOURCE.tracer.get().is_some() {
+            return;
+        }
+        match Tracer::connect() {
+            Ok(tracer) => {
+                SOURCE.tracer.get_or_init(|| tracer).change(Demand::default(), *demand, thread);
+                // SAFETY: the handler is never unloaded. Registered after CUPTI's own, it runs before them.
+                unsafe { libc::atexit(at_exit) };
+            }
+            Err(reason) => {
+                thread.notice(NoticeKind::GpuNotTraced, &format!("GPU work was not traced: {reason}"), 1)
+            }
+        }
+    });
+}
+
+impl Tracer {
+    fn connect() -> Result<Self, String> {
+        let driver = Driver::open().ok();
+        let driver_major = driver.as_ref().and_then(Driver::cuda_version).map(|(major, _)| major);
+        let cupti: &'static Cupti = Box::leak(Box::new(locate::load(driver_major)?));
+        let subscriber = subscribe(cupti).map_err(|error| match error.status {
+            Status::MULTIPLE_SUBSCRIBERS => {
+                "another profiler in the process, such as torch.profiler, subscribed to \
+                 CUPTI first and got the GPU records; run without it to give them to lanescope"
+                    .into()
+            }
+            Status::INSUFFICIENT_PRIVILEGES => {
+                format!("{error}; the driver lets only administrators profile")
+            }
+            _ => format!(
+                "{error}, with {}; `lanescope doctor` checks that it suits the driver",
+                cupti.path().display()
+            ),
+        })?;
+        let flusher =
+            Flusher::spawn(cupti).map_err(|error| format!("no thread could be started: {error}"))?;
+        let name = |id| cupti.callback_name(callback::DOMAIN_DRIVER_API, id).unwrap_or_default();
+        let signatures = (0..MAX_DRIVER_IDS).map(|id| roles::signature(&name(id))).collect();
+        let (subscriber, pid) = (subscriber as usize, std::process::id());
+        Ok(Self { cupti, subscriber, signatures, devices: Devices::new(driver), flusher, pid })
+    }
+
+    fn change(&self, from: Demand, to: Demand, emitter: &mut Emitter) {
+        if let Err(error) =
+            self.change_calls(from.calls, to.calls).and_then(|()| self.change_work(from.work, to.work))
+        {
+            let message = format!("GPU work was not traced: {error}, with {}", self.cupti.path().display());
+            emitter.notice(NoticeKind::GpuNotTraced, &message, 1);
+        }
+    }
+
+    fn change_calls(&self, from: Option<ApiScope>, to: Option<ApiScope>) -> Result<(), Error> {
+        if from == to {
+            return Ok(());
+        }
+        let (cupti, subscriber) = (self.cupti, self.subscriber as Handle);
+        let all = to == Some(ApiScope::All);
+        // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
+        let enable = |on: bool, domain, id| {
+            cupti.check("cuptiEnableCallback", unsafe {
+                (cupti.enable_callback)(on.into(), subscriber, domain, id)
+            })
+        };
+        if all || from == Some(ApiScope::All) {
+            for domain in [callback::DOMAIN_DRIVER_API, callback::DOMAIN_RUNTIME_API] {
+                // SAFETY: as above.
+                cupti.check("cuptiEnableDomain", unsafe {
+                    (cupti.enable_domain)(all.into(), subscriber, domain)
+                })?;
+            }
+        }
+        for (id, _) in (0..).zip(&self.signatures).filter(|(_, signature)| signature.role != Role::Other) {
+            // A CUPTI newer than the driver names calls that the driver lacks.
+            let _ = enable(to.is_some(), callback::DOMAIN_DRIVER_API, id);
+        }
+        resources::GRAPH_NODES
+            .into_iter()
+            .try_for_each(|id| enable(to.is_some(), callback::DOMAIN_RESOURCE, id))
+    }
+
+    fn change_work(&self, from: Option<GraphDetail>, to: Option<GraphDetail>) -> Result<(), Error> {
+        let kinds = |detail| match detail {
+            None => Vec::new(),
+            Some(GraphDetail::Nodes) => WORK_KINDS.to_vec(),
+            Some(GraphDetail::Whole) => [&WORK_KINDS[..], &[activity::KIND_GRAPH_TRACE]].concat(),
+        };
+        let (cupti, before, after) = (self.cupti, kinds(from), kinds(to));
+        self.flusher.set_active(to.is_some());
+        for &kind in before.iter().filter(|kind| !after.contains(kind)) {
+            // SAFETY: it takes a plain number.
+            cupti.check("cuptiActivityDisable", unsafe { (cupti.disable_activity)(kind) })?;
+        }
+        for &kind in after.iter().filter(|kind| !before.contains(kind)) {
+            // SAFETY: it takes a plain number.
+            cupti.check("cuptiActivityEnable", unsafe { (cupti.enable_activity)(kind) })?;
+        }
+        Ok(())
+    }
+}
+
+/// Subscribing comes first: it is what keeps another profiler from taking over the buffers.
+fn subscribe(cupti: &Cupti) -> Result<Handle, Error> {
+    extern "C" fn timestamp() -> u64 {
+        lanescope_session::now()
+    }
+    let (mut subscriber, mut zeroed, mut size) = (null_mut(), 1u8, 1);
+    // SAFETY: the pointers are valid for each call, and the callbacks are never unloaded.
+    unsafe {
+        cupti.check("cuptiSubscribe", (cupti.subscribe)(&mut subscriber, on_callback, null_mut()))?;
+        let status = (cupti.set_attribute)(
+            activity::ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
+            &mut size,
+            (&raw mut zeroed).cast(),
+        );
+        cupti.check("cuptiActivitySetAttribute", status)?;
+        cupti.check(
+            "cuptiActivityRegisterTimestampCallback",
+            (cupti.register_timestamp_callback)(timestamp),
+        )?;
+        let status = (cupti.register_buffer_callbacks)(buffers::on_request, buffers::on_completion);
+        cupti.check("cuptiActivityRegisterCallbacks", status)?;
+        for id in resources::ALWAYS {
+            cupti.check(
+                "cuptiEnableCallback",
+                (cupti.enable_callback)(1, subscriber, callback::DOMAIN_RESOURCE, id),
+            )?;
+        }
+        let _ = (cupti.enable_callback)(1, subscriber, callback::DOMAIN_STATE, callback::STATE_FATAL_ERROR);
+    }
+    Ok(subscriber)
+}
+
+extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    let Some(tracer) = SOURCE.tracer.get().filter(|_| !data.is_null()) else { return };
+    // SAFETY: the domain says what `data` points to, and it is valid for the callback.
+    Thread::with(|thread| unsafe {
+        match domain {
+            callback::DOMAIN_DRIVER_API => {
+                let signature = tracer.signatures.get(id as usize).copied().unwrap_or_default();
+                calls::on_call(tracer.cupti, signature, &*data.cast(), thread);
+            }
+            callback::DOMAIN_RUNTIME_API => {
+                calls::on_call(tracer.cupti, Signature::default(), &*data.cast(), thread)
+            }
+            callback::DOMAIN_RESOURCE => {
+                resources::on_resource(tracer.cupti, &tracer.devices, id, &*data.cast(), thread)
+            }
+            callback::DOMAIN_STATE => {
+                let reason = (*data.cast::<StateData>())
+                    .message
+                    .as_ref()
+                    .map(|text| CStr::from_ptr(text).to_string_lossy());
+                let message =
+                    format!("CUPTI stopped tracing after a fatal error: {}", reason.unwrap_or_default());
+                thread.notice(NoticeKind::GpuNotTraced, &message, 1);
+            }
+            _ => {}
+        }
+    });
+}
+
+/// Passes another tool's call of `function`, a form of `cuptiSubscribe`, on to the copy of CUPTI that
+/// the code at `caller` was linked with. CUPTI does not tell its subscriber about rivals, and this is
+/// how we learn of them.
+///
+/// # Safety
+/// The arguments are those of that function.
+pub unsafe fn subscribe_for(caller: usize, function: &CStr, arguments: [usize; 4]) -> Status {
+    let find = |library: Library| library.symbol(function).ok();
+    // The main program's handle searches the preloaded libraries too, and would find our wrapper again.
+    let is_vendors = |address: &std::ptr::NonNull<c_void>| {
+        Library::holding(address.as_ptr() as usize)
+            .is_some_and(|library| library.symbol(c"cuptiGetVersion").is_ok())
+    };
+    let linked = Library::holding(caller).and_then(find).filter(is_vendors);
+    let Some(address) = linked.or_else(|| locate::loaded().and_then(find)) else {
+        return Status::NOT_INITIALIZED;
+    };
+    // SAFETY: both forms take at most four pointers, and a function ignores registers that it does not use.
+    let status = unsafe {
+        let real: unsafe extern "C" fn(usize, usize, usize, usize) -> Status = std::mem::transmute(address);
+        real(arguments[0], arguments[1], arguments[2], arguments[3])
+    };
+    if status == Status::MULTIPLE_SUBSCRIBERS && SOURCE.tracer().is_some() {
+        let message = "another profiler in the process, such as torch.profiler, asked for the GPU records too; \
+                       lanescope got them, and that profiler got none";
+        Thread::with(|thread| thread.notice(NoticeKind::Warning, message, 1));
+    }
+    status
+}

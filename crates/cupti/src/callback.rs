@@ -1,0 +1,57 @@
+//! The callback interface.
+
+use std::ffi::{c_char, c_void};
+
+/// Any of the driver's or CUPTI's opaque pointers.
+pub type Handle = *mut c_void;
+pub type Callback = extern "C" fn(user: *mut c_void, domain: u32, id: u32, data: *const c_void);
+
+pub const DOMAIN_DRIVER_API: u32 = 1;
+pub const DOMAIN_RUNTIME_API: u32 = 2;
+pub const DOMAIN_RESOURCE: u32 = 3;
+/// Versions before CUDA 12.3 refuse it.
+pub const DOMAIN_STATE: u32 = 6;
+
+pub const API_ENTER: u32 = 0;
+
+pub const RESOURCE_CONTEXT_CREATED: u32 = 1;
+pub const RESOURCE_CONTEXT_DESTROY_STARTING: u32 = 2;
+pub const RESOURCE_STREAM_DESTROY_STARTING: u32 = 4;
+pub const RESOURCE_GRAPHNODE_CREATED: u32 = 13;
+pub const RESOURCE_GRAPHNODE_DESTROY_STARTING: u32 = 14;
+pub const RESOURCE_GRAPHNODE_CLONED: u32 = 20;
+
+pub const STATE_FATAL_ERROR: u32 = 1;
+
+#[repr(C)]
+pub struct CallbackData {
+    pub callback_site: u32,
+    pub function_name: *const c_char,
+    pub function_params: *const u8,
+    pub function_return_value: *const u32,
+    pub symbol_name: *const c_char,
+    pub context: Handle,
+    _context_uid: u32,
+    pub correlation_data: *mut u64,
+    pub correlation_id: u32,
+}
+
+#[repr(C)]
+pub struct ResourceData {
+    pub context: Handle,
+    _stream: Handle,
+    pub resource_descriptor: *const GraphData,
+}
+
+#[repr(C)]
+pub struct GraphData {
+    _graphs: [Handle; 2],
+    pub node: Handle,
+    pub original_node: Handle,
+}
+
+#[repr(C)]
+pub struct StateData {
+    _result: u32,
+    pub message: *const c_char,
+}

@@ -1,0 +1,89 @@
+//! The few questions that we ask the driver itself.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::Path;
+
+use crate::Library;
+use crate::library::{functions, text};
+
+functions!(Driver {
+    init = c"cuInit"(u32),
+    get_version = c"cuDriverGetVersion"(*mut c_int),
+    get_count = c"cuDeviceGetCount"(*mut c_int),
+    get_name = c"cuDeviceGetName"(*mut c_char, c_int, c_int),
+    get_uuid = c"cuDeviceGetUuid_v2"(*mut [u8; 16], c_int),
+    get_attribute = c"cuDeviceGetAttribute"(*mut c_int, c_int, c_int),
+    get_memory = c"cuDeviceTotalMem_v2"(*mut usize, c_int),
+});
+
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    pub ordinal: u32,
+    pub name: String,
+    /// As `nvidia-smi` writes it; empty if unknown.
+    pub uuid: String,
+    pub architecture: String,
+    pub processors: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl Driver {
+    pub const MULTIPROCESSOR_COUNT: c_int = 16;
+    pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+    pub const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+
+    pub fn open() -> Result<Self, String> {
+        Self::bind(&Library::open(Path::new("libcuda.so.1"))?)
+    }
+
+    /// The newest CUDA that the driver runs, as major and minor.
+    pub fn cuda_version(&self) -> Option<(u32, u32)> {
+        let mut version = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { (self.get_version)(&mut version) }
+            .is_ok()
+            .then_some((version as u32 / 1000, version as u32 % 1000 / 10))
+    }
+
+    /// Starts the driver, which is not for a profiled process to do. The error is the driver's status.
+    pub fn list_devices(&self) -> Result<Vec<Device>, u32> {
+        let mut count = 0;
+        // SAFETY: the flags must be 0, and the pointer is valid.
+        let statuses = unsafe { [(self.init)(0), (self.get_count)(&mut count)] };
+        match statuses.into_iter().find(|status| !status.is_ok()) {
+            Some(failure) => Err(failure.0),
+            None => Ok((0..count as u32).map(|ordinal| self.describe(ordinal)).collect()),
+        }
+    }
+
+    pub fn describe(&self, ordinal: u32) -> Device {
+        let device = ordinal as c_int;
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: the pointer is valid.
+            unsafe { (self.get_attribute)(&mut value, which, device) }.is_ok().then_some(value as u64)
+        };
+        let (mut name, mut uuid, mut memory) = ([0; 256], [0; 16], 0);
+        // SAFETY: each pointer is valid for what its call writes, and the name's last byte stays zero.
+        let (name, has_uuid, has_memory) = unsafe {
+            let _ = (self.get_name)(name.as_mut_ptr(), 255, device);
+            (
+                text(name.as_ptr()),
+                (self.get_uuid)(&mut uuid, device).is_ok(),
+                (self.get_memory)(&mut memory, device).is_ok(),
+            )
+        };
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        let groups = ["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
+        let capability =
+            attribute(Self::COMPUTE_CAPABILITY_MAJOR).zip(attribute(Self::COMPUTE_CAPABILITY_MINOR));
+        Device {
+            ordinal,
+            name,
+            uuid: if has_uuid { groups.join("-") } else { String::new() },
+            architecture: capability.map(|(major, minor)| format!("sm_{major}{minor}")).unwrap_or_default(),
+            processors: attribute(Self::MULTIPROCESSOR_COUNT),
+            memory_bytes: has_memory.then_some(memory as u64),
+        }
+    }
+}

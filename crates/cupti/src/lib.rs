@@ -1,0 +1,13 @@
+//! The parts of NVIDIA's CUPTI and driver that lanescope uses, for CUDA 12 and 13, loaded at run time.
+//! `tests/layouts.rs` in `lanescope-cuda` checks every layout and number against NVIDIA's headers.
+
+pub mod activity;
+mod api;
+pub mod callback;
+mod driver;
+mod library;
+pub mod locate;
+
+pub use api::{Cupti, Error, Status};
+pub use driver::{Device, Driver};
+pub use library::Library;

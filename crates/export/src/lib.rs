@@ -1,0 +1,3 @@
+//! Writes a recording in other tools' formats.
+
+pub mod perfetto;

@@ -1,0 +1,111 @@
+//! Chooses the Perfetto track for each event. Slices on one track must nest, or Perfetto drops or
+//! stretches them, so one that does not fit goes to a further track of the same name.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{self, Write};
+
+use lanescope_model::rows::{Gpu, Process, Track, TrackKind};
+use lanescope_model::{Catalog, ProcessId, TrackId};
+use rustc_hash::FxHashMap;
+
+use super::packets::{Packets, Slice, Uuid};
+
+/// Perfetto refuses a trace with slices nested 512 deep.
+const MAX_DEPTH: usize = 500;
+
+#[derive(Default)]
+struct Lanes {
+    /// A thread's own track, and the ends of the slices open on it.
+    main: Option<Uuid>,
+    open: Vec<i64>,
+    /// Tracks whose slices do not overlap at all: those in use, by when they are free, and the free ones.
+    busy: BinaryHeap<Reverse<(i64, Uuid)>>,
+    free: BinaryHeap<Reverse<Uuid>>,
+}
+
+pub(super) struct Layout<'a, W> {
+    pub(super) packets: Packets<W>,
+    catalog: &'a Catalog,
+    processes: FxHashMap<ProcessId, Uuid>,
+    lanes: FxHashMap<TrackId, Lanes>,
+}
+
+impl<'a, W: Write> Layout<'a, W> {
+    pub(super) fn new(packets: Packets<W>, catalog: &'a Catalog) -> Self {
+        Self { packets, catalog, processes: FxHashMap::default(), lanes: FxHashMap::default() }
+    }
+
+    /// Puts a slice on its thread's stack, if it fits there. A track's slices come in order of start.
+    pub(super) fn nested(&mut self, track: TrackId, slice: &Slice) -> io::Result<()> {
+        if let Some(end_ns) = slice.end_ns {
+            let open = &mut self.lanes.entry(track).or_default().open;
+            while open.pop_if(|open_end| *open_end <= slice.start_ns).is_some() {}
+            if open.len() == MAX_DEPTH || open.last().is_some_and(|&open_end| open_end < end_ns) {
+                return self.flat(track, slice);
+            }
+            open.push(end_ns);
+        }
+        let uuid = self.main(track)?;
+        self.packets.slice(uuid, slice)
+    }
+
+    /// Puts a slice where it has no parent.
+    pub(super) fn flat(&mut self, track: TrackId, slice: &Slice) -> io::Result<()> {
+        let lanes = self.lanes.entry(track).or_default();
+        while let Some(&Reverse((_, uuid))) = lanes.busy.peek().filter(|lane| lane.0.0 <= slice.start_ns) {
+            lanes.busy.pop();
+            lanes.free.push(Reverse(uuid));
+        }
+        let uuid = match lanes.free.pop() {
+            Some(Reverse(uuid)) => uuid,
+            None => self.side_track(track)?,
+        };
+        self.lanes
+            .entry(track)
+            .or_default()
+            .busy
+            .push(Reverse((slice.end_ns.unwrap_or(slice.start_ns), uuid)));
+        self.packets.slice(uuid, slice)
+    }
+
+    /// A thread's own track, or a memory track's counter.
+    pub(super) fn main(&mut self, id: TrackId) -> io::Result<Uuid> {
+        if let Some(uuid) = self.lanes.get(&id).and_then(|lanes| lanes.main) {
+            return Ok(uuid);
+        }
+        let uuid = match self.catalog.get::<Track>(id).filter(|track| track.kind == TrackKind::Thread) {
+            Some(track) => {
+                self.process(track.process)?;
+                let pid = self.catalog.get::<Process>(track.process).unwrap_or_default().pid;
+                self.packets.thread(pid, track.number, self.catalog.name(track.name))?
+            }
+            None => self.side_track(id)?,
+        };
+        Ok(*self.lanes.entry(id).or_default().main.insert(uuid))
+    }
+
+    fn side_track(&mut self, id: TrackId) -> io::Result<Uuid> {
+        let track = self.catalog.get::<Track>(id).unwrap_or_default();
+        let name = match (track.kind, self.catalog.get::<Gpu>(track.gpu).map(|gpu| gpu.ordinal)) {
+            (TrackKind::Thread, _) => {
+                format!("{} {} (overlapping)", self.catalog.name(track.name), track.number)
+            }
+            (TrackKind::Stream, gpu) => format!("GPU {} stream {}", gpu.unwrap_or(0), track.number),
+            (TrackKind::Memory, Some(gpu)) => format!("GPU {gpu} memory"),
+            (TrackKind::Memory, None) => "pinned host memory".into(),
+        };
+        let process = self.process(track.process)?;
+        self.packets.child(process, &name, track.kind == TrackKind::Memory)
+    }
+
+    pub(super) fn process(&mut self, id: ProcessId) -> io::Result<Uuid> {
+        if let Some(&uuid) = self.processes.get(&id) {
+            return Ok(uuid);
+        }
+        let process = self.catalog.get::<Process>(id).unwrap_or_default();
+        let uuid = self.packets.process(process.pid, self.catalog.name(process.command))?;
+        self.processes.insert(id, uuid);
+        Ok(uuid)
+    }
+}

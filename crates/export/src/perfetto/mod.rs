@@ -1,0 +1,159 @@
+//! Perfetto's protobuf format, streamed.
+
+mod layout;
+mod packets;
+mod proto;
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+use std::ops::Range as Window;
+
+use lanescope_analysis::{Work, merge_by_key, work_in_order};
+use lanescope_model::rows::{Allocation, Call, Mark, Process, Range, RangeKind, Track, UnfinishedLaunch};
+use lanescope_model::{Catalog, NameId, Shape, Table, TrackId};
+use lanescope_store::{Order, Query, Recording};
+use layout::Layout;
+use packets::{Arrow, Packets, Slice, Value};
+use rustc_hash::FxHashMap;
+
+/// The most events that [`write`] reports through `progress`.
+pub fn event_count(recording: &Recording) -> u64 {
+    let is_exported = |table: &&Table| table.schema().shape != Shape::Entity && **table != Table::Clocks;
+    Table::ALL.iter().filter(is_exported).map(|&table| recording.row_count(table)).sum()
+}
+
+/// Writes the events that overlap `window`, each whole. `progress` is called for each.
+pub fn write(
+    recording: &Recording,
+    window: Option<Window<i64>>,
+    out: impl Write,
+    mut progress: impl FnMut(),
+) -> io::Result<()> {
+    let (catalog, query) = (recording.catalog(), Query { window: window.clone(), ..Query::default() });
+    let mut layout = Layout::new(Packets::new(out)?, catalog);
+    if let Some(first) = catalog.all::<Process>().next() {
+        layout.process(first.id)?;
+    }
+
+    let ranges = recording
+        .ordered(&query, Order::Forwards)
+        .map(|range: Range| (range.track, range.kind == RangeKind::Stacked, range_slice(&range, catalog)));
+    let calls = recording
+        .ordered(&query, Order::Forwards)
+        .map(|call: Call| (call.track, true, call_slice(&call, catalog)));
+    for (track, nests, slice) in
+        merge_by_key(ranges, calls, |(.., slice)| (slice.start_ns, Reverse(slice.end_ns)))
+    {
+        if nests { layout.nested(track, &slice) } else { layout.flat(track, &slice) }?;
+        progress();
+    }
+    for work in work_in_order(recording, &query) {
+        layout.flat(work.track(), &work_slice(&work, catalog))?;
+        progress();
+    }
+    for mark in recording.ordered::<Mark>(&query, Order::Forwards) {
+        let details = text("domain", mark.domain, catalog).into_iter().collect();
+        layout.nested(
+            mark.track,
+            &Slice { details, ..instant("mark", catalog.name(mark.name), mark.start_ns) },
+        )?;
+        progress();
+    }
+    for launch in recording.ordered::<UnfinishedLaunch>(&query, Order::Forwards) {
+        let name = format!("{}: {}", launch.fate.label(), catalog.name(launch.name));
+        layout.nested(launch.track, &instant("unfinished", &name, launch.start_ns))?;
+        progress();
+    }
+
+    // The level at the window's start depends on all that came before it.
+    let window = window.unwrap_or(i64::MIN..i64::MAX);
+    let mut levels = FxHashMap::<TrackId, i64>::default();
+    let query = Query { window: Some(i64::MIN..window.end), ..Query::default() };
+    for allocation in recording.ordered::<Allocation>(&query, Order::Forwards) {
+        let level = levels.entry(allocation.track).or_default();
+        *level = level.saturating_add(allocation.bytes).max(0);
+        let track = layout.main(allocation.track)?;
+        layout.packets.counter(track, allocation.start_ns.max(window.start), *level)?;
+        progress();
+    }
+    layout.packets.finish()
+}
+
+fn instant<'a>(category: &'static str, name: &'a str, start_ns: i64) -> Slice<'a> {
+    Slice { category, name, start_ns, end_ns: None, arrow: None, details: Vec::new() }
+}
+
+fn span<'a>(category: &'static str, name: &'a str, start_ns: i64, duration_ns: i64) -> Slice<'a> {
+    Slice { end_ns: Some(start_ns.saturating_add(duration_ns.max(0))), ..instant(category, name, start_ns) }
+}
+
+type Detail = Option<(&'static str, Value)>;
+
+fn number(key: &'static str, value: Option<i64>) -> Detail {
+    value.map(|value| (key, Value::Number(value)))
+}
+
+fn text(key: &'static str, name: NameId, catalog: &Catalog) -> Detail {
+    (!name.is_none()).then(|| (key, Value::Text(catalog.name(name).into())))
+}
+
+fn range_slice<'a>(range: &Range, catalog: &'a Catalog) -> Slice<'a> {
+    let details = [
+        text("domain", range.domain, catalog),
+        number("external id", range.external_id),
+        number("unfinished", range.unfinished.then_some(1)),
+    ];
+    let details = details.into_iter().flatten().collect();
+    Slice { details, ..span("range", catalog.name(range.name), range.start_ns, range.duration_ns) }
+}
+
+fn call_slice<'a>(call: &Call, catalog: &'a Catalog) -> Slice<'a> {
+    let details = [
+        number("status", call.status.filter(|&status| status != 0)),
+        number("stream", catalog.get::<Track>(call.stream).map(|stream| stream.number)),
+        number("event", call.event),
+        number("captured as node", call.graph_node),
+        number("external id", call.external_id),
+        number("unfinished", call.status.is_none().then_some(1)),
+    ];
+    let arrow = (call.role.starts_work() && call.graph_node.is_none()).then_some(Arrow::Through(call.id.0));
+    let details = details.into_iter().flatten().collect();
+    Slice { arrow, details, ..span("call", catalog.name(call.name), call.start_ns, call.duration_ns) }
+}
+
+fn work_slice<'a>(work: &Work, catalog: &'a Catalog) -> Slice<'a> {
+    let triple = |key, [x, y, z]: [i64; 3]| Some((key, Value::Text(format!("{x} x {y} x {z}"))));
+    let (category, name, mut details) = match work {
+        Work::Kernel(kernel) => {
+            let shared =
+                kernel.static_shared_bytes.zip(kernel.dynamic_shared_bytes).map(|(a, b)| a.saturating_add(b));
+            let details = vec![
+                triple("grid", [kernel.grid_x, kernel.grid_y, kernel.grid_z]),
+                triple("block", [kernel.block_x, kernel.block_y, kernel.block_z]),
+                number("registers", kernel.registers),
+                number("shared bytes", shared),
+                number("node", kernel.graph_node),
+            ];
+            ("kernel", catalog.name(kernel.name), details)
+        }
+        Work::Transfer(copy) => ("copy", catalog.name(copy.name), vec![number("bytes", copy.bytes)]),
+        Work::Memset(memset) => ("memset", "memset", vec![number("bytes", memset.bytes)]),
+        Work::GraphRun(_) => ("graph", "graph", Vec::new()),
+    };
+    let innermost = catalog.labels(work.range_path()).next().unwrap_or_default();
+    details.push(text(
+        if innermost.estimated { "range (estimated)" } else { "range" },
+        innermost.name,
+        catalog,
+    ));
+    details.push(number("graph", work.graph()));
+    // An id can start only one arrow, so a graph's nodes are chained from their launch in order of start.
+    let is_node = work.graph().is_some() && !matches!(work, Work::GraphRun(_));
+    let arrow =
+        Some(work.launch().0).filter(|&id| id != 0).map(if is_node { Arrow::Through } else { Arrow::Ends });
+    Slice {
+        arrow,
+        details: details.into_iter().flatten().collect(),
+        ..span(category, name, work.start_ns(), work.duration_ns())
+    }
+}

@@ -1,0 +1,60 @@
+//! ROCTx. The injected library defines its functions, so they take the place of AMD's.
+
+use std::ffi::{c_char, c_int};
+
+use lanescope_model::wire::{self, Label};
+use lanescope_session::{Domain, Thread, Topics};
+
+/// Its stack is apart from NVTX's, whose domains are null or addresses.
+const DOMAIN: Domain = Domain(1);
+const FAILED: c_int = -1;
+
+/// # Safety
+/// `text` is null or a C string.
+#[inline(always)]
+unsafe fn labelled<R>(text: *const c_char, work: impl FnOnce(&mut Thread, Label) -> R) -> Option<R> {
+    Thread::with(|thread| {
+        // SAFETY: the caller's promise is the same.
+        let name = unsafe { thread.intern_raw(text) };
+        work(thread, Label { name, ..Label::default() })
+    })
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn mark(text: *const c_char) {
+    // SAFETY: the caller's promise is the same.
+    unsafe { labelled(text, Thread::mark) };
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn push(text: *const c_char) -> c_int {
+    // SAFETY: the caller's promise is the same.
+    unsafe { labelled(text, |thread, label| thread.push(DOMAIN, label) as c_int) }.unwrap_or(FAILED)
+}
+
+pub fn pop() -> c_int {
+    Thread::with(|thread| thread.pop(DOMAIN)).flatten().map_or(FAILED, |depth| depth as c_int)
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn start(text: *const c_char) -> u64 {
+    // SAFETY: the caller's promise is the same.
+    unsafe { labelled(text, Thread::start) }.unwrap_or(0)
+}
+
+pub fn stop(id: u64) {
+    Thread::with(|thread| thread.stop(id));
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn name_thread(text: *const c_char) -> c_int {
+    let name = |thread: &mut Thread, Label { name, .. }| {
+        thread.emit(Topics::CONTEXT, wire::ThreadName { name, tid: Thread::tid() });
+    };
+    // SAFETY: the caller's promise is the same.
+    unsafe { labelled(text, name) }.map_or(FAILED, |()| 0)
+}

@@ -1,0 +1,70 @@
+//! The names and entities that rows refer to, by id.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::rows::RangePath;
+use crate::{Batch, Cell, NameId, PathId, Row, Shape, Table};
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    names: FxHashMap<NameId, Arc<str>>,
+    entities: [BTreeMap<i64, Box<[i64]>>; Table::ALL.len()],
+}
+
+impl Catalog {
+    /// Takes in a batch's names and entities.
+    pub fn absorb(&mut self, batch: &Batch) {
+        self.names.extend(batch.names.iter().cloned());
+        for &table in Table::ALL.iter().filter(|table| table.schema().shape == Shape::Entity) {
+            let rows = batch.cells(table).chunks_exact(table.schema().width());
+            self.entities[table as usize].extend(rows.map(|row| (row[0], row.into())));
+        }
+    }
+
+    /// The empty string for no name, and a placeholder for one that damage took.
+    pub fn name(&self, id: NameId) -> &str {
+        match self.names.get(&id) {
+            Some(text) => text,
+            None if id.is_none() => "",
+            None => "(name lost)",
+        }
+    }
+
+    pub fn shared_name(&self, id: NameId) -> Option<&Arc<str>> {
+        self.names.get(&id)
+    }
+
+    pub fn cells(&self, table: Table, id: i64) -> Option<&[i64]> {
+        self.entities[table as usize].get(&id).map(|cells| &**cells)
+    }
+
+    pub fn get<R: Row>(&self, id: impl Cell) -> Option<R> {
+        self.cells(R::TABLE, id.to_cell()).map(R::from_cells)
+    }
+
+    /// In order of id.
+    pub fn all<R: Row>(&self) -> impl Iterator<Item = R> {
+        self.entities[R::TABLE as usize].values().map(|cells| R::from_cells(cells))
+    }
+
+    /// A path's labels from the innermost outwards.
+    pub fn labels(&self, path: PathId) -> impl Iterator<Item = RangePath> {
+        // A parent is older than its child. Checking that ends the walk even in a damaged recording.
+        let parent = |step: &RangePath| self.get(step.parent).filter(|_| step.parent < step.id);
+        std::iter::successors(self.get(path), parent)
+    }
+
+    /// Everything, in order of id.
+    pub fn to_batch(&self) -> Batch {
+        let mut batch = Batch::default();
+        batch.names.extend(self.names.iter().map(|(&id, text)| (id, text.clone())));
+        batch.names.sort_unstable_by_key(|&(id, _)| id);
+        for &table in Table::ALL {
+            batch.cells_mut(table).extend(self.entities[table as usize].values().flatten());
+        }
+        batch
+    }
+}

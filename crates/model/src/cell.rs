@@ -1,0 +1,151 @@
+//! The values in tables. Each is held as one `i64`, so that storage needs no code for any one table.
+
+use crate::Table;
+
+/// The cell of a value that was not measured.
+pub const NULL: i64 = i64::MIN;
+
+/// A type that a column can have.
+pub trait Cell: Copy {
+    const NULLABLE: bool = false;
+    /// The table in which this value is an id.
+    const REFERS_TO: Option<Table> = None;
+    /// Neighbouring rows have close but different values, so differences store best.
+    const DRIFTS: bool = false;
+
+    fn to_cell(self) -> i64;
+    /// Any cell is accepted: [`NULL`] stands for a column that an older recording lacks.
+    fn from_cell(cell: i64) -> Self;
+}
+
+impl Cell for i64 {
+    fn to_cell(self) -> i64 {
+        self
+    }
+    fn from_cell(cell: i64) -> Self {
+        if cell == NULL { 0 } else { cell }
+    }
+}
+
+impl Cell for Option<i64> {
+    const NULLABLE: bool = true;
+
+    fn to_cell(self) -> i64 {
+        self.unwrap_or(NULL)
+    }
+    fn from_cell(cell: i64) -> Self {
+        (cell != NULL).then_some(cell)
+    }
+}
+
+impl Cell for bool {
+    fn to_cell(self) -> i64 {
+        self.into()
+    }
+    fn from_cell(cell: i64) -> Self {
+        cell == 1
+    }
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident => $table:expr,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub i64);
+
+        impl $name {
+            pub const NONE: Self = Self(0);
+
+            pub fn is_none(self) -> bool {
+                self == Self::NONE
+            }
+        }
+
+        impl Cell for $name {
+            const REFERS_TO: Option<Table> = $table;
+            const DRIFTS: bool = Self::REFERS_TO.is_none();
+
+            fn to_cell(self) -> i64 {
+                self.0
+            }
+            fn from_cell(cell: i64) -> Self {
+                Self(i64::from_cell(cell))
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// Any text: a kernel's name, a label, a message.
+    NameId => Some(Table::Names),
+    ProcessId => Some(Table::Processes),
+    GpuId => Some(Table::Gpus),
+    /// A thread, a stream or a process's memory.
+    TrackId => Some(Table::Tracks),
+    /// A stack of range labels.
+    PathId => Some(Table::RangePaths),
+    NoticeId => Some(Table::Notices),
+    /// One traced call or range.
+    CorrelationId => None,
+}
+
+/// Gives out ids that no other part of a recording uses: the part's number is in the high bits.
+#[derive(Debug)]
+pub struct IdSpace {
+    base: i64,
+    last: i64,
+}
+
+impl IdSpace {
+    const SERIAL_BITS: u32 = 43;
+    pub const MAX_PARTS: u32 = 1 << (63 - Self::SERIAL_BITS);
+
+    pub fn of_part(part: u32) -> Self {
+        Self { base: i64::from(part) << Self::SERIAL_BITS, last: 0 }
+    }
+
+    pub fn part_of(id: i64) -> u32 {
+        (id >> Self::SERIAL_BITS) as u32
+    }
+
+    pub fn fresh<T: Cell>(&mut self) -> T {
+        self.last += 1;
+        T::from_cell(self.base | self.last)
+    }
+
+    /// Moves an id that a profiled process chose into this part's space.
+    #[inline]
+    pub fn correlation(&self, serial: u64) -> CorrelationId {
+        CorrelationId(self.base | (serial & ((1 << Self::SERIAL_BITS) - 1)) as i64)
+    }
+}
+
+/// Declares an enum whose numbers are stored. The first variant also stands for unknown numbers.
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant = $code,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                [$(Self::$variant),*][0]
+            }
+        }
+
+        impl $crate::Cell for $name {
+            fn to_cell(self) -> i64 {
+                self as i64
+            }
+            fn from_cell(cell: i64) -> Self {
+                match cell {
+                    $($code => Self::$variant,)*
+                    _ => Self::default(),
+                }
+            }
+        }
+    )*};
+}
+pub(crate) use codes;

@@ -1,0 +1,17 @@
+//! The vocabulary of lanescope: ids, the records that leave a profiled process, and the tables that
+//! they become. It does no I/O and knows no vendor.
+
+mod batch;
+mod catalog;
+mod cell;
+pub mod rows;
+mod schema;
+mod settings;
+pub mod wire;
+
+pub use batch::Batch;
+pub use catalog::Catalog;
+pub use cell::{Cell, CorrelationId, GpuId, IdSpace, NULL, NameId, NoticeId, PathId, ProcessId, TrackId};
+pub use rows::Table;
+pub use schema::{Column, Row, Schema, Shape};
+pub use settings::{ApiScope, GraphDetail, Settings};

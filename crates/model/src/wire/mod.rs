@@ -1,0 +1,155 @@
+//! The records that a thread writes to its stream. They are never stored, and both ends are always
+//! the same build, so they may change freely.
+//!
+//! A record's first word holds its length in words, its kind and its first field. Its second word is
+//! the time at which it was written, in ticks, by which the consumer merges streams.
+//!
+//! Text travels once: a [`Text`] record puts it in one of the stream's numbered slots, and later
+//! records name the slot. Slots are private to a stream, so a writer needs no lock, a forked child
+//! inherits no half-made table, and the program's memory stays bounded whatever its labels are.
+
+mod packing;
+
+pub use packing::{Head, Record, Text};
+use packing::{Packed, records};
+
+use crate::cell::codes;
+use crate::rows::{Direction, MemoryKind, NoticeKind, Role};
+
+/// A place in a stream's table of texts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slot(pub u16);
+
+impl Slot {
+    /// Holds no text, ever.
+    pub const NONE: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Label {
+    pub name: Slot,
+    pub domain: Slot,
+}
+
+/// A GPU stream as one process numbers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Queue {
+    pub device: u32,
+    pub stream: u32,
+}
+
+impl Queue {
+    pub const UNKNOWN: u32 = u32::MAX;
+    pub const NONE: Self = Self { device: Self::UNKNOWN, stream: Self::UNKNOWN };
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+codes! {
+    /// The clock of the GPU times in a stream.
+    Clock {
+        Ticks = 0,
+        Boottime = 1,
+    }
+}
+
+/// What all GPU work has. Graph and node are 0 for work outside a graph.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    pub start: u64,
+    pub end: u64,
+    pub queue: Queue,
+    /// The vendor's id of the call that started it.
+    pub correlation: u64,
+    pub graph: u64,
+    pub node: u64,
+}
+
+records! {
+    /// The first record of a stream, and the first after a loss: whatever was open is given up.
+    Hello {
+        tid: u32;
+        name: [u8; 16],
+        pid: u32,
+        parent_pid: u32,
+        pid_namespace: u64,
+        /// Tells apart threads that had the same `tid`.
+        thread: u64,
+        /// The [`Lend`] under which the thread was created, or 0.
+        loan: u64,
+        clock: Clock,
+    }
+    Program { command: Slot; rank: Option<u64>, }
+    Exit { code: u32; }
+    /// The session has stopped: what is open now will never be closed.
+    Stopped { unused: u32; }
+    Notice { message: Slot; kind: NoticeKind, count: u64, }
+    ThreadName { name: Slot; tid: u32, }
+
+    Push { label: Label; id: u64, }
+    /// A range that was open before the session began. It labels GPU work, and has no row.
+    AlreadyPushed { label: Label; id: u64, }
+    /// Only the low half of the id, which is enough to find it on the stack.
+    Pop { id: u32; }
+    Start { label: Label; id: u64, }
+    Stop { unused: u32; id: u64, }
+    Mark { label: Label; }
+    /// The user's id for what this thread begins from now on.
+    External { unused: u32; id: Option<u64>, }
+    /// The innermost open id becomes the first parent of a new thread, until [`Repay`].
+    Lend { unused: u32; loan: u64, }
+    Repay { unused: u32; loan: u64, }
+
+    Enter {
+        /// The function, and the kernel that it launches.
+        names: (Slot, Slot);
+        id: u64,
+        role: Role,
+        correlation: u64,
+        queue: Queue,
+        /// The vendor's handle, or 0.
+        event: u64,
+    }
+    Leave { id: u32; status: u64, /** The graph node that the call made, or 0. */ node: u64, }
+
+    Device {
+        ordinal: u32;
+        name: Slot,
+        uuid: Slot,
+        architecture: Slot,
+        processors: Option<u64>,
+        memory_bytes: Option<u64>,
+    }
+    Kernel {
+        symbol: Slot;
+        work: Work,
+        grid: [u32; 3],
+        block: [u32; 3],
+        cluster_blocks: u32,
+        registers: u32,
+        /// Static and dynamic shared memory, and local memory a thread.
+        memory_bytes: [u32; 3],
+    }
+    Transfer { direction: Direction; work: Work, bytes: u64, source: MemoryKind, target: MemoryKind, }
+    Memset { unused: u32; work: Work, bytes: u64, }
+    GraphRun { unused: u32; work: Work, }
+    /// `bytes` is negative for a release.
+    Allocation { device: u32; at: u64, address: u64, bytes: i64, memory: MemoryKind, }
+    NodeCloned { unused: u32; node: u64, original: u64, }
+    NodeDestroyed { unused: u32; node: u64, }
+
+    /// Work of the calls with these vendor ids may still be running. It qualifies the next [`Settled`].
+    Pending { unused: u32; first: u64, last: u64, }
+    /// The flush mark: each call that returned before `before`, and is in none of the `pending_count`
+    /// [`Pending`] records since the last mark, has had all its work written.
+    Settled {
+        pending_count: u32;
+        before: u64,
+        /// The source looked at unfinished work, so the first id of each [`Pending`] was not done.
+        observed: bool,
+    }
+}

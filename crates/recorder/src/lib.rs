@@ -1,0 +1,15 @@
+//! Starts a program with the agent inside it, and writes what the agent sends to a recording.
+
+mod agent_file;
+mod environment;
+mod program;
+mod record;
+mod signals;
+mod sink;
+mod witness;
+
+pub use agent_file::AgentFile;
+pub use environment::INJECTION_VARIABLES;
+pub use program::Ending;
+pub use record::{Error, Outcome, Plan, record};
+pub use witness::serve_if_witness;

@@ -1,0 +1,103 @@
+//! The program that the recorder starts, and the signals meant for it.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::time::Duration;
+
+use lanescope_channel::clock;
+use lanescope_collate::Pid;
+
+use crate::signals::{self, Blocked, PASSED_ON, Received};
+use crate::witness::Witness;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub(crate) at_ns: i64,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) signal: Option<i32>,
+    pub(crate) cpu_ns: i64,
+    pub(crate) peak_rss_bytes: i64,
+}
+
+impl Ending {
+    /// As a shell gives it: the exit code, or 128 plus the signal.
+    pub fn status(&self) -> u8 {
+        self.exit_code.or(self.signal.map(|signal| 128 + signal)).unwrap_or(1) as u8
+    }
+}
+
+pub(crate) struct Program {
+    pub(crate) pid: Pid,
+    pub(crate) start_ns: i64,
+    witness: Option<Witness>,
+}
+
+impl Program {
+    pub(crate) fn start(mut command: Command, blocked: &Blocked) -> io::Result<Self> {
+        // Without a witness every signal is passed on, which is the lesser harm.
+        let witness = Witness::spawn().ok();
+        blocked.undo_in(&mut command);
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+        let start_ns = clock::host_ns();
+        Ok(Self { pid: Pid { namespace, number: command.spawn()?.id() }, start_ns, witness })
+    }
+
+    /// Waits for at most `timeout`, passing signals on.
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Option<Ending> {
+        match signals::wait(&[&PASSED_ON[..], &[libc::SIGCHLD]].concat(), timeout) {
+            Some(received) if received.signal != libc::SIGCHLD => self.pass_on(&received),
+            _ => {}
+        }
+        self.reap()
+    }
+
+    fn pass_on(&mut self, &Received { signal, sender }: &Received) {
+        let pid = self.pid.number as i32;
+        let was_for_group = self.witness.as_mut().is_some_and(|witness| witness.also_got(signal));
+        if was_for_group {
+            // `timeout` signals its child and then its group: one event, which has reached us twice.
+            signals::wait(&[signal], Duration::ZERO);
+        }
+        // SAFETY: these take plain numbers, and the pid is that of our child, which is not yet reaped.
+        unsafe {
+            let got_it_too = was_for_group && libc::getpgid(pid) == libc::getpgrp();
+            if !got_it_too && sender != pid {
+                libc::kill(pid, signal);
+            }
+        }
+    }
+
+    /// Reaps every child that has ended: as PID 1 the recorder inherits orphans.
+    fn reap(&mut self) -> Option<Ending> {
+        loop {
+            // SAFETY: `rusage` is plain data, and both pointers are valid.
+            let (pid, status, usage) = unsafe {
+                let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+                (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), status, usage)
+            };
+            if pid <= 0 {
+                return None;
+            }
+            if pid as u32 == self.pid.number {
+                let ns = |time: libc::timeval| time.tv_sec * 1_000_000_000 + time.tv_usec * 1_000;
+                return Some(Ending {
+                    at_ns: clock::host_ns(),
+                    exit_code: libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)),
+                    signal: libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)),
+                    cpu_ns: ns(usage.ru_utime) + ns(usage.ru_stime),
+                    peak_rss_bytes: usage.ru_maxrss * 1024,
+                });
+            }
+        }
+    }
+
+    /// Whether another process is known to be gone. Of one in another namespace we cannot tell.
+    pub(crate) fn is_gone(&self, other: Pid) -> bool {
+        other != self.pid
+            && other.namespace == self.pid.namespace
+            // SAFETY: signal 0 only asks whether the process exists.
+            && unsafe { libc::kill(other.number.clamp(1, i32::MAX as u32) as i32, 0) } != 0
+            && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+    }
+}

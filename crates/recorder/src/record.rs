@@ -1,0 +1,166 @@
+//! One run of a program, from the channel's creation to the finished part.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lanescope_channel::clock::{self, TickSource};
+use lanescope_channel::{Channel, Config, Reader};
+use lanescope_collate::{Collator, Options};
+use lanescope_model::Settings;
+use lanescope_model::rows::NoticeKind;
+use lanescope_store::{PartInfo, PartWriter};
+
+use crate::program::{Ending, Program};
+use crate::signals::Blocked;
+use crate::sink::Sink;
+use crate::{AgentFile, environment};
+
+/// The pause between polls is shortened after one that brought this much.
+const BUSY_BYTES: usize = 256 << 10;
+const BUSY_PAUSE: Duration = Duration::from_micros(200);
+const IDLE_PAUSE: Duration = Duration::from_millis(4);
+const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(50);
+/// Waiting for room distorts the timings, so more than this is declared.
+const NOTABLE_WAIT: Duration = Duration::from_millis(1);
+/// Set to `monotonic` where the time-stamp counter is not to be trusted.
+const CLOCK_VARIABLE: &str = "LANESCOPE_CLOCK";
+
+pub struct Plan<'a> {
+    /// A recording that exists, to which this run adds a part.
+    pub recording: &'a Path,
+    pub program: &'a OsString,
+    pub arguments: &'a [OsString],
+    pub agent: &'a [u8],
+    pub settings: Settings,
+    pub buffer_bytes: usize,
+    pub preload: bool,
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    pub loaded_agent: bool,
+    /// Failures to write, which the recording may therefore not hold.
+    pub problems: Vec<String>,
+}
+
+/// The program has not been run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {0:?}: {1}; check the name, and that the file is executable")]
+    Start(OsString, io::Error),
+    #[error(
+        "cannot reserve shared memory: {0}; lanescope needs /proc, and `ulimit -f` and free memory above the buffer's size"
+    )]
+    Channel(io::Error),
+    #[error(
+        "found nowhere to put the library that lanescope injects: {0}; set TMPDIR to a writable folder that lets code run"
+    )]
+    Agent(io::Error),
+    #[error(transparent)]
+    Store(#[from] lanescope_store::Error),
+}
+
+/// Runs the program to its end. The process must have no other thread, and its `main` must begin with
+/// [`crate::serve_if_witness`].
+pub fn record(plan: &Plan) -> Result<Outcome, Error> {
+    let blocked = Blocked::begin();
+    let agent = AgentFile::install(plan.agent).map_err(Error::Agent)?;
+    let ticks = match std::env::var(CLOCK_VARIABLE).as_deref() {
+        Ok("monotonic") => TickSource::MonotonicRaw,
+        _ => TickSource::detect(),
+    };
+    let config = Config { settings: plan.settings.to_word(), ..Config::with_bytes(plan.buffer_bytes, ticks) };
+    let (channel, address) = Channel::shared(config).map_err(Error::Channel)?;
+
+    let words =
+        std::iter::once(plan.program).chain(plan.arguments).map(|word| word.to_string_lossy().into_owned());
+    let info = part_info(words.collect());
+    let command_line = info.command.join(" ");
+    let writer = PartWriter::begin(plan.recording, info)?;
+    let options = Options {
+        part: writer.number(),
+        retire: false,
+        awaits_work: true,
+        demangle: lanescope_symbols::demangle,
+    };
+    let (mut collator, mut sink) =
+        (Collator::new(Reader::new(Arc::new(channel)), &options), Sink::new(writer));
+
+    let mut command = Command::new(plan.program);
+    for warning in environment::inject(command.args(plan.arguments), &agent.path, &address, plan.preload) {
+        collator.output.note(NoticeKind::Warning, &warning, 1);
+    }
+    let mut program =
+        Program::start(command, &blocked).map_err(|error| Error::Start(plan.program.clone(), error))?;
+    collator.announce(program.pid, &command_line, program.start_ns);
+    sink.commit(&mut collator.output);
+
+    let ending = follow(&mut program, &mut collator, &mut sink);
+    let loaded_agent = collator.has_heard_from(program.pid);
+    conclude(&program, ending, &mut collator, plan.preload && !loaded_agent);
+    Ok(Outcome { ending, loaded_agent, problems: sink.finish(&mut collator.output, ending.at_ns) })
+}
+
+fn part_info(command: Vec<String>) -> PartInfo {
+    PartInfo {
+        lanescope_version: env!("CARGO_PKG_VERSION").into(),
+        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
+        command,
+        environment: environment::kept(),
+        start_ns: clock::host_ns(),
+        ..PartInfo::default()
+    }
+}
+
+/// Drains the channel until the program has ended and all that it wrote has been read.
+fn follow(program: &mut Program, collator: &mut Collator, sink: &mut Sink) -> Ending {
+    let (mut pause, mut last_look) = (IDLE_PAUSE, Instant::now());
+    loop {
+        let ending = program.wait(pause);
+        if ending.is_some() {
+            // Learn of the last processes, so that they too can be found dead.
+            sink.drain(collator);
+        }
+        let mut dead = Vec::new();
+        if ending.is_some() || last_look.elapsed() >= LOOK_FOR_DEATHS_EVERY {
+            dead.extend(collator.running().filter(|&pid| program.is_gone(pid)));
+            last_look = Instant::now();
+        }
+        pause = if sink.drain(collator) >= BUSY_BYTES { BUSY_PAUSE } else { (pause * 2).min(IDLE_PAUSE) };
+        dead.into_iter().for_each(|pid| collator.end(pid, |_| {}));
+        if let Some(ending) = ending {
+            return ending;
+        }
+    }
+}
+
+/// Closes what is open, and says what the recording lacks.
+fn conclude(program: &Program, ending: Ending, collator: &mut Collator, preload_failed: bool) {
+    let mut warnings = Vec::new();
+    if preload_failed {
+        warnings.push("the program never loaded lanescope's library, so it was only timed; it may be statically linked or setuid".into());
+    }
+    collator.end(program.pid, |row| {
+        (row.exit_code, row.signal) = (ending.exit_code.map(i64::from), ending.signal.map(i64::from));
+        (row.end_ns, row.cpu_ns, row.peak_rss_bytes) =
+            (Some(ending.at_ns), Some(ending.cpu_ns), Some(ending.peak_rss_bytes));
+    });
+    let survivors = collator.unfinished_processes();
+    if survivors > 0 {
+        warnings.push(format!("the recording ends with the program, but {survivors} of the processes that it started had not ended"));
+    }
+    let waited = collator.channel().waited();
+    if waited > NOTABLE_WAIT {
+        warnings.push(format!("the program waited {waited:.0?} for room in the buffer, which its timings include; a larger buffer helps"));
+    }
+    if Path::new("/dev/kfd").exists() {
+        warnings
+            .push("this machine has an AMD GPU, whose work this version of lanescope does not trace".into());
+    }
+    warnings.iter().for_each(|warning| collator.output.note(NoticeKind::Warning, warning, 1));
+    collator.finish();
+}

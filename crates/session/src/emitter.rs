@@ -1,0 +1,224 @@
+//! Writes one thread's records to every buffer that takes them.
+
+use std::ffi::{CStr, CString, c_char};
+
+use lanescope_channel::Writer;
+use lanescope_model::rows::NoticeKind;
+use lanescope_model::wire::{self, Hello, Label, Record, Slot, Text};
+
+use crate::identity::{self, IdBlock};
+use crate::names::Names;
+use crate::routes::{self, Route, Routes, Topics, now};
+
+pub(crate) struct OpenRange {
+    pub(crate) id: u64,
+    pub(crate) label: Label,
+    pub(crate) domain: usize,
+    /// Within its domain, from 0.
+    pub(crate) depth: u32,
+}
+
+/// What a new stream must be told before its first record, and again after a loss.
+#[derive(Default)]
+pub(crate) struct Context {
+    pub(crate) hello: Hello,
+    pub(crate) ranges: Vec<OpenRange>,
+    pub(crate) external_ids: Vec<u64>,
+}
+
+/// This thread's stream on one route.
+struct Lane {
+    writer: Writer,
+    topics: Topics,
+    bit: u8,
+    has_context: bool,
+    activation: u64,
+}
+
+/// A program's threads reach theirs through [`crate::Thread`]. A thread of ours makes its own.
+pub struct Emitter {
+    epoch: u64,
+    incarnation: u64,
+    lanes: Vec<Lane>,
+    names: Names,
+    pub(crate) ids: IdBlock,
+    pub(crate) context: Context,
+}
+
+impl Default for Emitter {
+    fn default() -> Self {
+        let (lanes, names) = (Vec::new(), Names::new());
+        Self {
+            epoch: u64::MAX,
+            incarnation: 0,
+            lanes,
+            names,
+            ids: IdBlock::default(),
+            context: Context::default(),
+        }
+    }
+}
+
+impl Emitter {
+    /// Call it before each event. It follows sessions that start or stop, and forks. Slots from before
+    /// the call are no longer valid.
+    #[inline(always)]
+    pub fn prepare(&mut self) {
+        if !self.is_current() {
+            self.follow_routes();
+        }
+        if self.names.is_full() {
+            let labels = self.context.ranges.iter_mut().map(|range| &mut range.label);
+            self.names.restart(labels.flat_map(|label| [&mut label.name, &mut label.domain]));
+        }
+    }
+
+    /// # Safety
+    /// `text` is null or a C string.
+    #[inline(always)]
+    pub unsafe fn intern_raw(&mut self, text: *const c_char) -> Slot {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.names.intern_raw(text) }
+    }
+
+    pub fn intern(&mut self, text: &CStr) -> Slot {
+        self.names.intern(text)
+    }
+
+    pub fn intern_str(&mut self, text: &str) -> Slot {
+        self.intern(&CString::new(text.replace('\0', " ")).unwrap_or_default())
+    }
+
+    #[inline(always)]
+    pub fn new_id(&mut self) -> u64 {
+        self.ids.next()
+    }
+
+    #[inline(always)]
+    pub fn emit(&mut self, topic: Topics, record: impl Record) {
+        self.emit_at(topic, now(), record);
+    }
+
+    /// `time` is no earlier than that of the thread's last record, and no later than now.
+    #[inline(always)]
+    pub fn emit_at(&mut self, topic: Topics, time: u64, record: impl Record) {
+        for lane in self.lanes.iter_mut().filter(|lane| lane.topics.overlaps(topic)) {
+            lane.has_context = (lane.has_context || lane.send_context(&self.context, &mut self.names, time))
+                && lane.send(&record, &mut self.names, time);
+        }
+    }
+
+    /// Tells the reader of the recording something. Notices with the same text add up their counts.
+    pub fn notice(&mut self, kind: NoticeKind, message: &str, count: u64) {
+        self.prepare();
+        let message = self.intern_str(message);
+        self.emit(Topics::CONTEXT, wire::Notice { message, kind, count });
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_current(&self) -> bool {
+        self.epoch == routes::epoch()
+    }
+
+    /// Whether a record with no text can be written without allocating.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_current() && self.lanes.iter().all(|lane| lane.has_context)
+    }
+
+    pub(crate) fn count_lost(&self) {
+        self.lanes.iter().for_each(|lane| lane.writer.channel().count_dropped(1));
+    }
+
+    /// Writes to a route that has just been taken off the list.
+    pub(crate) fn emit_last(route: &Route, record: impl Record) {
+        let (mut emitter, (_, mut routes)) = (Self::default(), routes::snapshot());
+        routes.list = vec![route.clone()];
+        emitter.adopt(&routes);
+        emitter.emit(Topics::CONTEXT, record);
+    }
+
+    #[cold]
+    fn follow_routes(&mut self) {
+        let (epoch, routes) = routes::snapshot();
+        self.adopt(&routes);
+        self.epoch = epoch;
+        if routes::take_announcement(&routes) {
+            let (command, rank) = identity::program();
+            let command = self.intern(command);
+            self.emit(Topics::CONTEXT, wire::Program { command, rank: *rank });
+        }
+    }
+
+    fn adopt(&mut self, routes: &Routes) {
+        if self.incarnation != routes.incarnation {
+            self.lanes.drain(..).for_each(|lane| lane.writer.abandon());
+            self.ids = IdBlock::default();
+            let (process, thread, loan) = (routes.identity, self.ids.next(), self.context.hello.loan);
+            let (pid, parent_pid, pid_namespace) = (process.pid, process.parent_pid, process.pid_namespace);
+            self.context.hello = Hello { pid, parent_pid, pid_namespace, thread, loan, ..Hello::default() };
+            self.incarnation = routes.incarnation;
+        }
+        self.lanes.retain(|lane| routes.list.iter().any(|route| route.activation == lane.activation));
+        for route in &routes.list {
+            if self.lanes.iter().all(|lane| lane.activation != route.activation) {
+                let taken = self.lanes.iter().fold(0, |bits, lane| bits | lane.bit);
+                let bit = 1 << taken.trailing_ones();
+                self.names.unsend(bit);
+                let writer = Writer::new(route.channel.clone(), route.owner);
+                self.lanes.push(Lane {
+                    writer,
+                    topics: route.topics,
+                    bit,
+                    has_context: false,
+                    activation: route.activation,
+                });
+            }
+        }
+    }
+}
+
+impl Drop for Emitter {
+    fn drop(&mut self) {
+        // A thread that came through a fork, and wrote nothing since, still has its parent's chunks.
+        if !self.is_current() && self.incarnation != routes::incarnation() {
+            self.lanes.drain(..).for_each(|lane| lane.writer.abandon());
+        }
+    }
+}
+
+impl Lane {
+    /// False if the record was dropped, which the channel has counted once.
+    #[inline(always)]
+    fn send(&mut self, record: &impl Record, names: &mut Names, time: u64) -> bool {
+        let mut has_texts = true;
+        record.slots(|slot| {
+            let is_sent = names.entries[usize::from(slot.0)].sent & self.bit != 0;
+            has_texts = has_texts && (is_sent || self.send_text(slot, names, time));
+        });
+        has_texts && self.writer.write(record.encode(time).as_ref())
+    }
+
+    #[cold]
+    fn send_text(&mut self, slot: Slot, names: &mut Names, time: u64) -> bool {
+        let entry = &mut names.entries[usize::from(slot.0)];
+        let sent = Text::encode(slot, entry.text.to_bytes(), time, |words| self.writer.write(words));
+        entry.sent |= if sent { self.bit } else { 0 };
+        sent
+    }
+
+    #[cold]
+    fn send_context(&mut self, context: &Context, names: &mut Names, time: u64) -> bool {
+        // While the channel is jammed this runs for every record, so it must make no system call.
+        if !self.writer.has_room() {
+            self.writer.channel().count_dropped(1);
+            return false;
+        }
+        let (tid, name) = identity::thread();
+        let external = context.external_ids.last().map(|&id| wire::External { unused: 0, id: Some(id) });
+        self.send(&Hello { tid, name, ..context.hello }, names, time)
+            && external.is_none_or(|external| self.send(&external, names, time))
+            && context.ranges.iter().all(|&OpenRange { id, label, .. }| {
+                self.send(&wire::AlreadyPushed { label, id }, names, time)
+            })
+    }
+}

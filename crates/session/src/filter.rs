@@ -1,0 +1,99 @@
+//! What a session collects.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use lanescope_model::{ApiScope, GraphDetail};
+
+use crate::{Buffer, Topics};
+
+/// A kind of collection, with that kind's data.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Collection {
+    /// When GPU work ran, with the calls that launched it.
+    Timestamps(GraphDetail),
+    ApiTrace(ApiScope),
+    /// The program's own ranges and marks.
+    Ranges,
+    DispatchCounters(Vec<String>),
+    PcSampling {
+        period_cycles: Option<u64>,
+    },
+    ThreadTrace,
+    StreamingCounters {
+        names: Vec<String>,
+        interval: Duration,
+    },
+    DeviceCounterSampling {
+        names: Vec<String>,
+        interval: Duration,
+    },
+}
+
+impl Collection {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Timestamps(GraphDetail::Nodes) => "timestamps of graph nodes",
+            Self::Timestamps(GraphDetail::Whole) => "timestamps of whole graphs",
+            Self::ApiTrace(_) => "API trace",
+            Self::Ranges => "ranges",
+            Self::DispatchCounters(_) => "dispatch counters",
+            Self::PcSampling { .. } => "PC sampling",
+            Self::ThreadTrace => "thread trace",
+            Self::StreamingCounters { .. } => "streaming counters",
+            Self::DeviceCounterSampling { .. } => "device counter sampling",
+        }
+    }
+
+    /// Vendors mostly answer these pairs with zeros rather than an error.
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+        use Collection::*;
+        let needs_the_counter_hardware = |kind: &Self| {
+            matches!(kind, DispatchCounters(_) | PcSampling { .. } | ThreadTrace | StreamingCounters { .. })
+        };
+        match (self, other) {
+            (Timestamps(a), Timestamps(b)) => a != b,
+            (Timestamps(_), DispatchCounters(_) | ThreadTrace)
+            | (DispatchCounters(_) | ThreadTrace, Timestamps(_)) => true,
+            (a, b) => a != b && needs_the_counter_hardware(a) && needs_the_counter_hardware(b),
+        }
+    }
+
+    /// Every kind takes ranges, since they are the parents and labels of the rest.
+    pub(crate) fn topics(&self) -> Topics {
+        Topics::CONTEXT
+            | match self {
+                Self::Timestamps(_) => Topics::CALLS | Topics::WORK,
+                Self::ApiTrace(ApiScope::All) => Topics::CALLS | Topics::MINOR_CALLS,
+                Self::Ranges => Topics::CONTEXT,
+                _ => Topics::CALLS,
+            }
+    }
+}
+
+/// Keeps only part of a kind. Patterns are regular expressions; what is left unset matches all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Narrowing {
+    /// Keeps the kernels whose symbol matches, and no other GPU work.
+    pub kernel: Option<String>,
+    /// Ordinals, as the program numbers its GPUs.
+    pub gpus: Option<Vec<i64>>,
+    /// Keeps the ranges whose label matches, and the GPU work launched inside one.
+    pub range: Option<String>,
+    pub api: Option<String>,
+    /// Keeps these runs of each kernel, counted from 1, and no other GPU work.
+    pub dispatches: Option<Vec<RangeInclusive<u64>>>,
+}
+
+#[derive(Clone)]
+pub struct Filter {
+    pub collection: Collection,
+    pub narrowing: Narrowing,
+    pub buffer: Buffer,
+}
+
+impl Filter {
+    pub fn new(collection: Collection, buffer: &Buffer) -> Self {
+        Self { collection, narrowing: Narrowing::default(), buffer: buffer.clone() }
+    }
+}

@@ -1,0 +1,84 @@
+//! Who this process is, and where its ids come from.
+
+use std::ffi::CString;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use lanescope_channel::Channel;
+
+const BLOCK_BITS: u32 = 16;
+/// The variables in which launchers give a process its rank, most specific first.
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+static SHARED_IDS: OnceLock<Arc<Channel>> = OnceLock::new();
+static LOCAL_BLOCKS: AtomicU64 = AtomicU64::new(0);
+
+/// Makes ids unique across all the processes that write to `channel`.
+pub(crate) fn take_ids_from(channel: &Arc<Channel>) {
+    SHARED_IDS.get_or_init(|| channel.clone());
+}
+
+/// A thread's supply of ids. It touches a shared counter once in 65,536.
+#[derive(Default)]
+pub(crate) struct IdBlock {
+    next: u64,
+}
+
+impl IdBlock {
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> u64 {
+        if self.next.is_multiple_of(1 << BLOCK_BITS) {
+            self.next = new_block() << BLOCK_BITS;
+        }
+        self.next += 1;
+        self.next - 1
+    }
+}
+
+#[cold]
+fn new_block() -> u64 {
+    SHARED_IDS.get().map_or_else(|| LOCAL_BLOCKS.fetch_add(1, Relaxed) + 1, |channel| channel.new_id_block())
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Identity {
+    pub(crate) pid: u32,
+    pub(crate) parent_pid: u32,
+    pub(crate) pid_namespace: u64,
+}
+
+impl Identity {
+    pub(crate) fn read() -> Self {
+        Self {
+            pid: std::process::id(),
+            parent_pid: std::os::unix::process::parent_id(),
+            pid_namespace: std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
+        }
+    }
+}
+
+/// The command line and the rank. They are read once, so that a forked child need not take the lock
+/// on the environment.
+pub(crate) fn program() -> &'static (CString, Option<u64>) {
+    static PROGRAM: OnceLock<(CString, Option<u64>)> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let mut command = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        command.pop();
+        command.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = b' ');
+        let rank = RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        (CString::new(command).unwrap_or_default(), rank)
+    })
+}
+
+/// The calling thread's id and name.
+pub(crate) fn thread() -> (u32, [u8; 16]) {
+    let mut name = [0; 16];
+    // SAFETY: `PR_GET_NAME` writes at most 16 bytes, and `gettid` takes no arguments.
+    let tid = unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        libc::syscall(libc::SYS_gettid)
+    };
+    (tid as u32, name)
+}

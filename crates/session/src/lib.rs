@@ -1,0 +1,28 @@
+//! The core inside a profiled process: sessions, their filters and buffers, and each thread's state.
+//!
+//! Sources call [`Thread::with`] and write records. Each running session's buffers have a *route*,
+//! which says what [`Topics`] they take; each thread has a writer of its own for each route.
+
+mod buffer;
+mod consumer;
+mod emitter;
+mod error;
+mod filter;
+mod identity;
+mod names;
+mod narrowing;
+mod routes;
+mod session;
+mod source;
+mod thread;
+mod tls;
+
+pub use buffer::{Buffer, BufferConfig, Delivery, Policy};
+pub use emitter::Emitter;
+pub use error::Error;
+pub use filter::{Collection, Filter, Narrowing};
+pub use lanescope_channel::clock::nap;
+pub use routes::{Topics, now};
+pub use session::{ReplayMode, Session};
+pub use source::{Demand, Source, before_exit, register, spawn_internal};
+pub use thread::{Domain, Loan, MAX_DEPTH, Thread};

@@ -1,0 +1,90 @@
+//! A thread's table of texts. A text that it has seen before costs one string comparison.
+
+use std::ffi::{CStr, c_char};
+use std::rc::Rc;
+
+use lanescope_model::wire::Slot;
+use rustc_hash::FxHashMap;
+
+/// The table starts again when it has grown this much, so that a label for each request cannot
+/// grow the program.
+const GROWTH_TEXTS: usize = 4096;
+const GROWTH_BYTES: usize = 1 << 20;
+const HINTS: usize = 256;
+
+pub(crate) struct Entry {
+    pub(crate) text: Rc<CStr>,
+    /// A bit for each route whose stream has been sent the text.
+    pub(crate) sent: u8,
+}
+
+pub(crate) struct Names {
+    /// By slot. The first is [`Slot::NONE`], the empty text.
+    pub(crate) entries: Vec<Entry>,
+    slots: FxHashMap<Rc<CStr>, Slot>,
+    /// The slot last found for a hash of the text's address. Programs reuse addresses, so it is a hint.
+    hints: [Slot; HINTS],
+    added_texts: usize,
+    added_bytes: usize,
+}
+
+impl Names {
+    pub(crate) fn new() -> Self {
+        let empty = Rc::<CStr>::from(c"");
+        Self {
+            entries: vec![Entry { text: empty.clone(), sent: u8::MAX }],
+            slots: [(empty, Slot::NONE)].into_iter().collect(),
+            hints: [Slot::NONE; HINTS],
+            added_texts: 0,
+            added_bytes: 0,
+        }
+    }
+
+    /// # Safety
+    /// `text` is null or a C string.
+    #[inline(always)]
+    pub(crate) unsafe fn intern_raw(&mut self, text: *const c_char) -> Slot {
+        if text.is_null() {
+            return Slot::NONE;
+        }
+        let place = (text as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2());
+        let hint = self.hints[place];
+        // SAFETY: both are C strings.
+        if unsafe { libc::strcmp(self.entries[usize::from(hint.0)].text.as_ptr(), text) } != 0 {
+            // SAFETY: as the caller promises.
+            self.hints[place] = self.intern(unsafe { CStr::from_ptr(text) });
+        }
+        self.hints[place]
+    }
+
+    #[inline(never)]
+    pub(crate) fn intern(&mut self, text: &CStr) -> Slot {
+        if let Some(&slot) = self.slots.get(text) {
+            return slot;
+        }
+        let (slot, text) = (Slot(self.entries.len() as u16), Rc::<CStr>::from(text));
+        self.added_texts += 1;
+        self.added_bytes += text.count_bytes();
+        self.slots.insert(text.clone(), slot);
+        self.entries.push(Entry { text, sent: 0 });
+        slot
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.added_texts >= GROWTH_TEXTS || self.added_bytes >= GROWTH_BYTES
+    }
+
+    /// Empties the table, but for the texts of `in_use`, which get new slots.
+    #[cold]
+    pub(crate) fn restart<'a>(&mut self, in_use: impl Iterator<Item = &'a mut Slot>) {
+        let old = std::mem::replace(self, Self::new());
+        in_use.for_each(|slot| *slot = self.intern(&old.entries[usize::from(slot.0)].text));
+        (self.added_texts, self.added_bytes) = (0, 0);
+    }
+
+    /// A route has a new stream, which knows no text.
+    pub(crate) fn unsend(&mut self, route_bit: u8) {
+        self.entries[1..].iter_mut().for_each(|entry| entry.sent &= !route_bit);
+    }
+}

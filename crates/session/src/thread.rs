@@ -1,0 +1,244 @@
+//! The state of one of the program's threads, and the guard that marks it as inside the profiler.
+
+use std::ffi::{c_int, c_void};
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+use lanescope_model::wire::{self, Label};
+
+use crate::emitter::OpenRange;
+use crate::{Emitter, Topics, identity, tls};
+
+/// Ranges nested deeper than this on one thread are counted as lost.
+pub const MAX_DEPTH: usize = 10_000;
+
+/// The thread's word holds one of these, or else its `Box<Thread>`.
+const NO_STATE: usize = 0;
+const INSIDE: usize = 1;
+
+/// Tells a thread's stacks of ranges apart. Any number will do that is the same for push and pop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Domain(pub usize);
+
+/// Makes the innermost open range or call of one thread the first parent of another.
+#[derive(Clone, Copy, Debug)]
+pub struct Loan(u64);
+
+pub struct Thread {
+    emitter: Emitter,
+    errno: *mut c_int,
+    /// Pushes past [`MAX_DEPTH`] that have not been popped.
+    too_deep: u32,
+    /// A source's note to itself from the start of a call to its end.
+    pub call_scratch: u64,
+}
+
+impl Thread {
+    /// Runs `work` inside the profiler. Gives `None`, and does nothing, if the thread is inside already:
+    /// it is one of ours, or a wrapper or signal handler has re-entered. `errno` is kept. A panic is
+    /// caught, and leaves the thread untraced from then on.
+    #[inline(always)]
+    pub fn with<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        let word = match tls::replace(INSIDE) {
+            INSIDE => return None,
+            NO_STATE => Self::create(),
+            word => word,
+        };
+        // SAFETY: the word came from `create`, and the guard makes this the only reference.
+        let thread = unsafe { &mut *(word as *mut Self) };
+        // SAFETY: it points to this thread's `errno`.
+        let errno = unsafe { *thread.errno };
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            thread.prepare();
+            work(thread)
+        }));
+        // SAFETY: as above.
+        unsafe { *thread.errno = errno };
+        match result {
+            Ok(_) => _ = tls::replace(word),
+            Err(_) => thread.count_lost(),
+        }
+        result.ok()
+    }
+
+    /// As [`Self::with`], but only if the thread has already written to all the buffers that there are.
+    /// It then allocates nothing, so it is safe in a signal handler.
+    pub fn with_existing<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        if Self::exists_and(|thread| thread.is_ready()) { Self::with(work) } else { None }
+    }
+
+    /// Whether [`Self::lend`] would pass anything on. It allocates nothing.
+    pub fn has_parent_to_lend() -> bool {
+        Self::exists_and(|thread| !thread.context.ranges.is_empty() || thread.context.hello.loan != 0)
+    }
+
+    fn exists_and(test: impl FnOnce(&Self) -> bool) -> bool {
+        let word = tls::replace(INSIDE);
+        // SAFETY: as in `with`.
+        let passes = word > INSIDE && test(unsafe { &*(word as *const Self) });
+        tls::replace(word);
+        passes
+    }
+
+    /// The kernel's id for the calling thread.
+    pub fn tid() -> u32 {
+        identity::thread().0
+    }
+
+    #[cold]
+    fn create() -> usize {
+        static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+        // SAFETY: `errno` is this thread's own. The key's destructor has the signature that it needs.
+        unsafe {
+            let errno = libc::__errno_location();
+            let saved = *errno;
+            let thread = Box::into_raw(Box::new(Self {
+                emitter: Emitter::default(),
+                errno,
+                too_deep: 0,
+                call_scratch: 0,
+            }));
+            let key = KEY.get_or_init(|| {
+                let mut key = 0;
+                (libc::pthread_key_create(&mut key, Some(Self::destroy)) == 0).then_some(key)
+            });
+            if let Some(key) = *key {
+                libc::pthread_setspecific(key, thread.cast());
+            }
+            *errno = saved;
+            thread as usize
+        }
+    }
+
+    /// Ends the thread's streams, so that their chunks are used again.
+    extern "C" fn destroy(state: *mut c_void) {
+        Self::with(|thread| thread.repay(Loan(thread.context.hello.loan)));
+        if tls::replace(INSIDE) == state as usize {
+            // SAFETY: it is the box from `create`, and the thread's word no longer refers to it.
+            let _ = catch_unwind(|| drop(unsafe { Box::from_raw(state.cast::<Self>()) }));
+            tls::replace(NO_STATE);
+        }
+    }
+
+    /// Returns the range's depth in its domain, from 0.
+    #[inline(always)]
+    pub fn push(&mut self, domain: Domain, label: Label) -> u32 {
+        let ranges = &self.context.ranges;
+        if ranges.len() == MAX_DEPTH {
+            self.count_lost();
+            self.too_deep = self.too_deep.saturating_add(1);
+            return (MAX_DEPTH as u32 - 1).saturating_add(self.too_deep);
+        }
+        let depth = ranges.iter().rfind(|range| range.domain == domain.0).map_or(0, |range| range.depth + 1);
+        let id = self.new_id();
+        self.emit(Topics::CONTEXT, wire::Push { label, id });
+        self.context.ranges.push(OpenRange { id, label, domain: domain.0, depth });
+        depth
+    }
+
+    /// Returns the depth of the range that it ended, or `None` if the domain has none open.
+    #[inline(always)]
+    pub fn pop(&mut self, domain: Domain) -> Option<u32> {
+        if self.too_deep > 0 {
+            self.too_deep -= 1;
+            return Some((MAX_DEPTH as u32).saturating_add(self.too_deep));
+        }
+        let index = self.context.ranges.iter().rposition(|range| range.domain == domain.0)?;
+        let OpenRange { id, depth, .. } = self.context.ranges[index];
+        self.emit(Topics::CONTEXT, wire::Pop { id: id as u32 });
+        let ranges = &mut self.context.ranges;
+        if index + 1 == ranges.len() {
+            ranges.pop();
+        } else {
+            ranges.remove(index);
+        }
+        Some(depth)
+    }
+
+    /// Begins a range that any thread may stop, and returns its id.
+    pub fn start(&mut self, label: Label) -> u64 {
+        let id = self.new_id();
+        self.emit(Topics::CONTEXT, wire::Start { label, id });
+        id
+    }
+
+    pub fn stop(&mut self, id: u64) {
+        self.emit(Topics::CONTEXT, wire::Stop { unused: 0, id });
+    }
+
+    pub fn mark(&mut self, label: Label) {
+        self.emit(Topics::CONTEXT, wire::Mark { label });
+    }
+
+    /// The user's own id, which the calls and ranges begun from now on carry.
+    pub fn push_external_id(&mut self, id: u64) {
+        self.context.external_ids.push(id);
+        self.emit(Topics::CONTEXT, wire::External { unused: 0, id: Some(id) });
+    }
+
+    pub fn pop_external_id(&mut self) -> Option<u64> {
+        let popped = self.context.external_ids.pop()?;
+        let id = self.context.external_ids.last().copied();
+        self.emit(Topics::CONTEXT, wire::External { unused: 0, id });
+        Some(popped)
+    }
+
+    /// The process is ending with this status.
+    pub fn exit(&mut self, code: c_int) {
+        // A `vfork` child runs on its parent's thread state.
+        if self.context.hello.pid == std::process::id() {
+            self.emit(Topics::CONTEXT, wire::Exit { code: code as u32 & 0xff });
+        }
+    }
+
+    /// For a thread that is about to be created.
+    pub fn lend(&mut self) -> Loan {
+        let loan = self.new_id();
+        self.emit(Topics::CONTEXT, wire::Lend { unused: 0, loan });
+        Loan(loan)
+    }
+
+    /// The new thread calls it before anything else. The loan is repaid when the thread ends.
+    pub fn borrow(&mut self, loan: Loan) {
+        self.context.hello.loan = loan.0;
+    }
+
+    /// For a thread that could not be created.
+    pub fn repay(&mut self, Loan(loan): Loan) {
+        if loan != 0 {
+            self.emit(Topics::CONTEXT, wire::Repay { unused: 0, loan });
+        }
+    }
+}
+
+/// Marks the calling thread as one of ours, for good.
+pub(crate) fn never_trace_this_thread() {
+    tls::replace(INSIDE);
+}
+
+/// Runs `work` as the profiler's own, so that nothing it does is traced. `None` if already inside.
+pub(crate) fn untraced<R>(work: impl FnOnce() -> R) -> Option<R> {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            tls::replace(self.0);
+        }
+    }
+    let outside = Restore(tls::replace(INSIDE));
+    (outside.0 != INSIDE).then(work)
+}
+
+impl Deref for Thread {
+    type Target = Emitter;
+
+    fn deref(&self) -> &Emitter {
+        &self.emitter
+    }
+}
+
+impl DerefMut for Thread {
+    fn deref_mut(&mut self) -> &mut Emitter {
+        &mut self.emitter
+    }
+}

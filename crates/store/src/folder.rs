@@ -1,0 +1,154 @@
+//! The folder's layout, and its two kinds of JSON file.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use lanescope_model::{IdSpace, Table};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_NAME: &str = "lanescope";
+/// A command line can reach 2 MiB; nothing else in these files is large.
+const MAX_JSON_BYTES: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: String,
+    version: u32,
+}
+
+/// What one recorder says of its part. It is written at the start, and again at the end.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartInfo {
+    pub lanescope_version: String,
+    pub host: String,
+    /// Which run of the program this is.
+    pub pass: u32,
+    pub command: Vec<String>,
+    /// Only the variables that identify a rank, a job or the visible GPUs.
+    pub environment: BTreeMap<String, String>,
+    pub start_ns: i64,
+    pub end_ns: Option<i64>,
+    /// The recorder ran to its end, and could write all that it had.
+    pub complete: bool,
+    /// Each Parquet file's table and the CRC-32 of its footer. Absent until they replace the journal.
+    pub tables: Option<BTreeMap<String, u32>>,
+}
+
+/// Makes an empty recording. The folder may exist if it is empty.
+pub fn create(path: &Path) -> Result<(), Error> {
+    let is_empty = || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+    if path.symlink_metadata().is_ok() && !is_empty() {
+        return Err(Error::Exists(path.into()));
+    }
+    fs::create_dir_all(path).map_err(Error::io(path))?;
+    create_within(path)
+}
+
+/// Makes an empty recording in a folder that may hold other files.
+pub fn create_within(path: &Path) -> Result<(), Error> {
+    // Of two recorders that pick one name at once, only one gets past this.
+    match fs::create_dir(path.join("parts")) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(Error::Exists(path.into())),
+        other => other.map_err(Error::io(path))?,
+    }
+    write_json(&manifest_path(path), &Manifest { format: FORMAT_NAME.into(), version: FORMAT_VERSION })
+}
+
+pub fn is_recording(path: &Path) -> bool {
+    read_json::<Manifest>(&manifest_path(path)).is_ok_and(|manifest| manifest.format == FORMAT_NAME)
+}
+
+/// Checks the manifest. If it is damaged but there are parts to try, returns what is wrong with it.
+pub(crate) fn check_manifest(path: &Path) -> Result<Option<io::Error>, Error> {
+    match read_json::<Manifest>(&manifest_path(path)) {
+        Ok(manifest) if manifest.format != FORMAT_NAME => Err(Error::NotARecording(path.into())),
+        Ok(Manifest { version, .. }) if version > FORMAT_VERSION => {
+            Err(Error::TooNew { path: path.into(), found: version })
+        }
+        Ok(_) => Ok(None),
+        Err(error) if !parts(path).is_empty() => Ok(Some(error)),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Error::io(path)(error)),
+        Err(_) if !path.exists() => Err(Error::NotFound(path.into())),
+        Err(_) => Err(Error::NotARecording(path.into())),
+    }
+}
+
+pub(crate) fn manifest_path(recording: &Path) -> PathBuf {
+    recording.join("manifest.json")
+}
+
+/// The files of one part.
+#[derive(Clone, Debug)]
+pub(crate) struct PartFolder {
+    pub(crate) number: u32,
+    pub(crate) path: PathBuf,
+}
+
+impl PartFolder {
+    /// Takes the lowest free number. Making a folder is atomic, on shared file systems too.
+    pub(crate) fn claim(recording: &Path) -> Result<Self, Error> {
+        for number in 0..IdSpace::MAX_PARTS {
+            let path = recording.join("parts").join(number.to_string());
+            match fs::create_dir(&path) {
+                Ok(()) => return Ok(Self { number, path }),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(Error::io(&path)(error)),
+            }
+        }
+        Err(Error::io(recording)(ErrorKind::TooManyLinks.into()))
+    }
+
+    pub(crate) fn info(&self) -> PathBuf {
+        self.path.join("part.json")
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.path.join("journal")
+    }
+
+    pub(crate) fn table(&self, table: Table) -> PathBuf {
+        self.path.join(format!("{}.parquet", table.schema().name))
+    }
+}
+
+pub(crate) fn parts(recording: &Path) -> Vec<PartFolder> {
+    let entries = fs::read_dir(recording.join("parts")).into_iter().flatten().flatten();
+    let part = |entry: fs::DirEntry| {
+        Some(PartFolder { number: entry.file_name().to_str()?.parse().ok()?, path: entry.path() })
+    };
+    let mut parts: Vec<_> = entries.filter_map(part).collect();
+    parts.sort_by_key(|part| part.number);
+    parts
+}
+
+/// Refuses a pipe or a device, which could block or never end.
+pub(crate) fn open_file(path: &Path) -> io::Result<fs::File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    fs::File::open(path)
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    let mut text = String::new();
+    open_file(path)?.take(MAX_JSON_BYTES).read_to_string(&mut text)?;
+    // An editor on Windows may have put a byte order mark in front.
+    Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
+}
+
+/// A reader sees the old file or the new one, whole.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let draft = path.with_extension("tmp");
+    let write = || {
+        fs::write(&draft, serde_json::to_string_pretty(value)? + "\n")?;
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(Error::io(path))
+}

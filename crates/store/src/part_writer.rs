@@ -1,0 +1,109 @@
+//! Writes one recorder's part of a recording.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+use lanescope_model::{Batch, Catalog};
+
+use crate::folder::{PartFolder, write_json};
+use crate::journal::{JournalWriter, Place};
+use crate::tables::Converter;
+use crate::{Error, PartInfo};
+
+/// Syncing the tables before the journal goes takes milliseconds a file. A shorter run is cheaper to repeat.
+const SYNC_AFTER_NS: i64 = 10_000_000_000;
+
+pub struct PartWriter {
+    folder: PartFolder,
+    info: PartInfo,
+    catalog: Catalog,
+    journal: JournalWriter,
+    frames: Sender<Place>,
+    converter: JoinHandle<io::Result<Converter>>,
+    /// A failed append may have taken the only copy of an entity's last state.
+    must_repeat_catalog: bool,
+}
+
+impl PartWriter {
+    /// Adds a part to the recording at `path`.
+    pub fn begin(path: &Path, info: PartInfo) -> Result<Self, Error> {
+        let folder = PartFolder::claim(path)?;
+        write_json(&folder.info(), &info)?;
+        let start = || {
+            let journal = JournalWriter::new(File::create_new(folder.journal())?);
+            let mut converter = Converter::new(folder.clone(), File::open(folder.journal())?);
+            let (frames, inbox) = mpsc::channel();
+            let own_folder = folder.clone();
+            // It reads the frames back from the file, so it may lag as far as it likes in fixed memory.
+            let converter = std::thread::Builder::new().name("parquet".into()).spawn(move || {
+                yield_to_the_program();
+                let converted = inbox.into_iter().try_for_each(|place| converter.take_frame(place));
+                converted.map(|()| converter).inspect_err(|_| Converter::remove_files(&own_folder))
+            })?;
+            Ok((journal, frames, converter))
+        };
+        let (journal, frames, converter) = start().map_err(Error::io(&folder.journal()))?;
+        Ok(Self {
+            folder,
+            info,
+            catalog: Catalog::default(),
+            journal,
+            frames,
+            converter,
+            must_repeat_catalog: false,
+        })
+    }
+
+    /// Ids in this part's rows must come from the [`lanescope_model::IdSpace`] of this number.
+    pub fn number(&self) -> u32 {
+        self.folder.number
+    }
+
+    /// The rows are safe from a kill once it returns. On an error they are lost, but for names and
+    /// entities, and later batches may still be appended.
+    pub fn append(&mut self, batch: &Batch) -> Result<(), Error> {
+        self.catalog.absorb(batch);
+        let mut write = || {
+            if std::mem::replace(&mut self.must_repeat_catalog, true) {
+                self.journal.append(&self.catalog.to_batch(), &self.catalog, false)?;
+            }
+            self.journal.append(batch, &self.catalog, false)
+        };
+        let place = write().map_err(Error::io(&self.folder.journal()))?;
+        self.must_repeat_catalog = false;
+        // If the converter has failed, `finish` says so.
+        let _ = self.frames.send(place);
+        Ok(())
+    }
+
+    /// Rows that stand only if the recorder is cut off before it appends again.
+    pub fn append_provisional(&mut self, batch: &Batch) -> Result<(), Error> {
+        self.journal.append(batch, &self.catalog, true).map(drop).map_err(Error::io(&self.folder.journal()))
+    }
+
+    /// Replaces the journal with tables. If that fails, the journal stays and the part is still readable.
+    pub fn finish(mut self, end_ns: i64, complete: bool) -> Result<(), Error> {
+        drop(self.frames);
+        let sync = end_ns.saturating_sub(self.info.start_ns) > SYNC_AFTER_NS;
+        let converter =
+            self.converter.join().unwrap_or_else(|_| Err(io::Error::other("the converter panicked")));
+        let tables = converter.and_then(|converter| converter.finish(&self.catalog, sync));
+        (self.info.end_ns, self.info.complete) = (Some(end_ns), complete);
+        let replaced = tables.map_err(Error::io(&self.folder.path)).and_then(|tables| {
+            write_json(&self.folder.info(), &PartInfo { tables: Some(tables), ..self.info.clone() })
+        });
+        if replaced.is_err() {
+            Converter::remove_files(&self.folder);
+            return write_json(&self.folder.info(), &self.info).and(replaced);
+        }
+        fs::remove_file(self.folder.journal()).map_err(Error::io(&self.folder.journal()))
+    }
+}
+
+fn yield_to_the_program() {
+    // SAFETY: it takes a plain number. On Linux it changes the calling thread alone.
+    unsafe { libc::nice(10) };
+}

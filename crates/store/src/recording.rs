@@ -1,0 +1,205 @@
+//! Opens a recording, finished or not, and keeps what is readable of a damaged one.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use lanescope_model::{Batch, Catalog, NULL, Shape, Table};
+
+use crate::folder::{self, PartFolder};
+use crate::group::{Bounds, Columns};
+use crate::journal::{self, Journal, Place};
+use crate::tables::TableFile;
+use crate::{Error, PartInfo};
+
+/// A file, or a piece of one, that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub path: PathBuf,
+    pub cause: String,
+    /// 0 where the number is not known.
+    pub lost_rows: u64,
+}
+
+enum Source {
+    Parquet(Arc<TableFile>, usize),
+    /// The file stays open, since a recorder that is still running removes it at its end.
+    Journal(Arc<(File, PathBuf)>, Place),
+}
+
+pub(crate) struct Group {
+    pub(crate) bounds: Bounds,
+    rows: usize,
+    source: Source,
+}
+
+/// Names and entities are held in memory; events are read a group at a time.
+pub struct Recording {
+    parts: BTreeMap<u32, PartInfo>,
+    catalog: Catalog,
+    groups: [Vec<Group>; Table::ALL.len()],
+    /// By file and the number of the group, so that reading a group twice counts it once.
+    damage: Mutex<BTreeMap<(PathBuf, usize), Damage>>,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let manifest_problem = folder::check_manifest(path)?;
+        let (parts, catalog, groups, damage) = Default::default();
+        let mut recording = Self { parts, catalog, groups, damage };
+        if let Some(problem) = manifest_problem {
+            recording.note(&folder::manifest_path(path), 0, &problem, 0);
+        }
+        folder::parts(path).iter().for_each(|part| recording.add_part(part));
+        if recording.parts.is_empty() {
+            return Err(Error::NoParts(path.into()));
+        }
+        Ok(recording)
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// By number. A part that was cut off ends where its last row does.
+    pub fn parts(&self) -> &BTreeMap<u32, PartInfo> {
+        &self.parts
+    }
+
+    /// From the first recorder's start to the last one's end.
+    pub fn span_ns(&self) -> Range<i64> {
+        let start = self.parts.values().map(|part| part.start_ns).min().unwrap_or(0);
+        start..self.parts.values().filter_map(|part| part.end_ns).fold(start, i64::max)
+    }
+
+    pub fn row_count(&self, table: Table) -> u64 {
+        self.groups(table).iter().map(|group| group.rows as u64).sum()
+    }
+
+    /// What has been found so far. A group is checked when it is read, so ask after reading.
+    pub fn damage(&self) -> Vec<Damage> {
+        let mut by_file = Vec::<Damage>::new();
+        for damage in self.damage.lock().unwrap_or_else(PoisonError::into_inner).values() {
+            match by_file.last_mut().filter(|last| last.path == damage.path) {
+                Some(last) => last.lost_rows += damage.lost_rows,
+                None => by_file.push(damage.clone()),
+            }
+        }
+        by_file
+    }
+
+    pub(crate) fn groups(&self, table: Table) -> &[Group] {
+        &self.groups[table as usize]
+    }
+
+    /// A damaged group gives no rows.
+    pub(crate) fn load(&self, table: Table, index: usize, positions: &[usize]) -> Columns {
+        let (group, schema) = (&self.groups(table)[index], table.schema());
+        let (path, loaded) = match &group.source {
+            Source::Parquet(file, number) => (&file.path, file.load(*number, schema, positions)),
+            Source::Journal(file, place) => {
+                let mut batch = Batch::default();
+                let loaded = journal::read_frame(&file.0, *place, &mut batch).map(|_| {
+                    let rows = || batch.cells(table).chunks_exact(schema.width());
+                    let column = |&position: &usize| (position, rows().map(|row| row[position]).collect());
+                    Columns { rows: rows().len(), loaded: positions.iter().map(column).collect() }
+                });
+                (&file.1, loaded)
+            }
+        };
+        loaded.inspect_err(|error| self.note(path, index, error, group.rows)).unwrap_or_default()
+    }
+
+    fn note(&self, path: &Path, group: usize, cause: &io::Error, lost_rows: usize) {
+        let damage = Damage { path: path.into(), cause: cause.to_string(), lost_rows: lost_rows as u64 };
+        self.damage.lock().unwrap_or_else(PoisonError::into_inner).insert((path.into(), group), damage);
+    }
+
+    fn add_part(&mut self, folder: &PartFolder) {
+        let known = self.groups.each_ref().map(Vec::len);
+        let described = folder::read_json::<PartInfo>(&folder.info());
+        let described = described.inspect_err(|error| self.note(&folder.info(), 0, error, 0)).ok();
+        let mut info = described.clone().unwrap_or_default();
+        let existing: Vec<_> =
+            Table::ALL.iter().copied().filter(|&table| folder.table(table).exists()).collect();
+        match &info.tables {
+            Some(checksums) => {
+                for (table, &checksum) in
+                    checksums.iter().filter_map(|(name, sum)| Some((Table::named(name)?, sum)))
+                {
+                    self.add_table(folder, table, Some(checksum));
+                }
+            }
+            None if folder.journal().exists() || existing.is_empty() => {
+                if let Err(error) = self.add_journal(&folder.journal()) {
+                    self.note(&folder.journal(), 0, &error, 0);
+                }
+            }
+            None => existing.into_iter().for_each(|table| self.add_table(folder, table, None)),
+        }
+
+        let bounds = || {
+            self.groups
+                .iter()
+                .zip(known)
+                .flat_map(|(groups, known)| &groups[known..])
+                .map(|group| group.bounds)
+        };
+        if described.is_none() || info.start_ns == 0 {
+            info.start_ns = bounds().map(|bounds| bounds.least_start).min().unwrap_or(0);
+        }
+        info.end_ns = info.end_ns.or_else(|| bounds().map(|bounds| bounds.greatest_end).max());
+        self.parts.insert(folder.number, info);
+    }
+
+    fn add_journal(&mut self, path: &Path) -> io::Result<()> {
+        let file = Arc::new((folder::open_file(path)?, path.to_owned()));
+        let journal = Journal::index(&file.0, &mut self.catalog)?;
+        for (table, place, rows, bounds) in journal.groups {
+            self.groups[table as usize].push(Group {
+                bounds,
+                rows,
+                source: Source::Journal(file.clone(), place),
+            });
+        }
+        match journal.damaged_bytes {
+            0 => Ok(()),
+            bytes => Err(io::Error::other(format!("{bytes} bytes do not match their checksums"))),
+        }
+    }
+
+    fn add_table(&mut self, folder: &PartFolder, table: Table, checksum: Option<u32>) {
+        let file = match TableFile::open(folder.table(table), checksum) {
+            Ok(file) => Arc::new(file),
+            Err(error) => return self.note(&folder.table(table), 0, &error, 0),
+        };
+        for (number, entry) in file.index.iter().enumerate() {
+            let rows = file.rows(number);
+            if table.schema().shape != Shape::Entity {
+                let source = Source::Parquet(file.clone(), number);
+                self.groups[table as usize].push(Group { bounds: entry.bounds, rows, source });
+                continue;
+            }
+            match load_entities(&file, number, table) {
+                Ok(batch) => self.catalog.absorb(&batch),
+                Err(error) => self.note(&file.path, number, &error, rows),
+            }
+        }
+    }
+}
+
+fn load_entities(file: &TableFile, group: usize, table: Table) -> io::Result<Batch> {
+    let (mut batch, schema) = (Batch::default(), table.schema());
+    if table == Table::Names {
+        batch.names = file.load_names(group)?;
+        return Ok(batch);
+    }
+    let columns = file.load(group, schema, &Vec::from_iter(0..schema.width()))?;
+    let cells = batch.cells_mut(table);
+    cells.resize(columns.rows * schema.width(), NULL);
+    cells.chunks_exact_mut(schema.width()).enumerate().for_each(|(index, row)| columns.fill(index, row));
+    Ok(batch)
+}

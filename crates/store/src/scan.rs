@@ -1,0 +1,177 @@
+//! The one way to read events: a time window of chosen tracks, forwards, backwards or as stored.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+use std::ops::Range;
+
+use lanescope_model::{NULL, Row, Schema, Shape, Table, TrackId};
+
+use crate::Recording;
+use crate::group::{Bounds, Columns};
+
+/// What is left unset selects everything.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// Selects the rows that overlap it, whole.
+    pub window: Option<Range<i64>>,
+    pub tracks: Option<BTreeSet<TrackId>>,
+    /// Fewer columns read faster. The other fields of a row are then zero or `None`.
+    pub columns: Option<&'static [&'static str]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// By start; of two that start together, the longer first.
+    Forwards,
+    /// By end, the latest first; of two that end together, the longer first.
+    Backwards,
+}
+
+/// Rows come in the order of this, the least first. `!` reverses an order and cannot overflow.
+type Key = (i64, i64);
+
+impl Order {
+    fn key(self, start: i64, end: i64) -> Key {
+        match self {
+            Self::Forwards => (start, !end),
+            Self::Backwards => (!end, start),
+        }
+    }
+}
+
+impl Query {
+    pub fn columns(columns: &'static [&'static str]) -> Self {
+        Self { columns: Some(columns), ..Self::default() }
+    }
+
+    fn narrows(&self) -> bool {
+        self.window.is_some() || self.tracks.is_some()
+    }
+
+    /// The positions to load, which include the track and times if `with_times`.
+    fn positions(&self, schema: &Schema, with_times: bool) -> Vec<usize> {
+        let times = if schema.shape == Shape::Span { 0..3 } else { 0..2 };
+        let is_asked = |at: usize| self.columns.is_none_or(|names| names.contains(&schema.columns[at].name));
+        (0..schema.width()).filter(|at| with_times && times.contains(at) || is_asked(*at)).collect()
+    }
+
+    fn overlaps(&self, start: i64, end: i64) -> bool {
+        self.window
+            .as_ref()
+            .is_none_or(|window| start < window.end && (end > window.start || start >= window.start))
+    }
+
+    fn may_select_from(&self, bounds: &Bounds) -> bool {
+        let has_track = |tracks: &BTreeSet<TrackId>| {
+            tracks
+                .range(TrackId(bounds.least_track)..)
+                .next()
+                .is_some_and(|track| track.0 <= bounds.greatest_track)
+        };
+        self.overlaps(bounds.least_start, bounds.greatest_end.saturating_add(1))
+            && self.tracks.as_ref().is_none_or(has_track)
+    }
+
+    fn selects(&self, schema: &Schema, row: &[i64]) -> bool {
+        self.overlaps(row[Schema::START], schema.end_of(row))
+            && self.tracks.as_ref().is_none_or(|tracks| tracks.contains(&TrackId(row[Schema::TRACK])))
+    }
+}
+
+impl Recording {
+    /// Visits rows in no particular order, holding one group at a time.
+    pub fn for_each<R: Row>(&self, query: &Query, mut visit: impl FnMut(R)) {
+        let (schema, narrows) = (R::TABLE.schema(), query.narrows());
+        let positions = query.positions(schema, narrows);
+        for (index, _) in self.chosen_groups(R::TABLE, query) {
+            let (columns, mut row) = (self.load(R::TABLE, index, &positions), vec![NULL; schema.width()]);
+            for index in 0..columns.rows {
+                columns.fill(index, &mut row);
+                if !narrows || query.selects(schema, &row) {
+                    visit(R::from_cells(&row));
+                }
+            }
+        }
+    }
+
+    /// Gives rows in order, holding only the groups that overlap the current time.
+    pub fn ordered<'a, R: Row + 'a>(
+        &'a self,
+        query: &Query,
+        order: Order,
+    ) -> impl Iterator<Item = R> + use<'a, R> {
+        let first_key =
+            |(index, bounds): (usize, Bounds)| (order.key(bounds.least_start, bounds.greatest_end), index);
+        let mut unopened: Vec<_> = self.chosen_groups(R::TABLE, query).map(first_key).collect();
+        unopened.sort_unstable_by_key(|&entry| Reverse(entry));
+        let (query, row) = (query.clone(), vec![NULL; R::TABLE.schema().width()]);
+        let (heads, cursors) = Default::default();
+        let mut merge =
+            Merge { recording: self, table: R::TABLE, query, order, unopened, cursors, heads, row };
+        std::iter::from_fn(move || merge.next_row().map(R::from_cells))
+    }
+
+    fn chosen_groups(&self, table: Table, query: &Query) -> impl Iterator<Item = (usize, Bounds)> {
+        self.groups(table)
+            .iter()
+            .map(|group| group.bounds)
+            .enumerate()
+            .filter(|(_, bounds)| query.may_select_from(bounds))
+    }
+}
+
+#[derive(Default)]
+struct Cursor {
+    columns: Columns,
+    /// The selected rows that are still to come, the next one last.
+    remaining: Vec<(Key, usize)>,
+}
+
+struct Merge<'a> {
+    recording: &'a Recording,
+    table: Table,
+    query: Query,
+    order: Order,
+    /// Groups, each with a key that none of its rows is below; the least last.
+    unopened: Vec<(Key, usize)>,
+    cursors: Vec<Cursor>,
+    heads: BinaryHeap<Reverse<(Key, usize)>>,
+    row: Vec<i64>,
+}
+
+impl Merge<'_> {
+    fn next_row(&mut self) -> Option<&[i64]> {
+        while let Some((_, group)) =
+            self.unopened.pop_if(|(key, _)| self.heads.peek().is_none_or(|head| *key <= head.0.0))
+        {
+            self.open(group);
+        }
+        let Reverse((_, number)) = self.heads.pop()?;
+        let cursor = &mut self.cursors[number];
+        self.row.fill(NULL);
+        cursor.columns.fill(cursor.remaining.pop()?.1, &mut self.row);
+        match cursor.remaining.last() {
+            Some(&(key, _)) => self.heads.push(Reverse((key, number))),
+            None => *cursor = Cursor::default(),
+        }
+        Some(&self.row)
+    }
+
+    fn open(&mut self, group: usize) {
+        let schema = self.table.schema();
+        let columns = self.recording.load(self.table, group, &self.query.positions(schema, true));
+        let mut remaining = Vec::new();
+        for index in (0..columns.rows).rev() {
+            columns.fill(index, &mut self.row);
+            if self.query.selects(schema, &self.row) {
+                remaining.push((self.order.key(self.row[Schema::START], schema.end_of(&self.row)), index));
+            }
+        }
+        // A stable sort, because it merges the runs that the tracks already form.
+        remaining.sort_by_key(|&(key, _)| Reverse(key));
+        if let Some(&(key, _)) = remaining.last() {
+            self.heads.push(Reverse((key, self.cursors.len())));
+            self.cursors.push(Cursor { columns, remaining });
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Writes one table's Parquet file.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lanescope_model::{NULL, NameId, Schema, Shape, Table};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
+use parquet::errors::Result;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::parser::parse_message_type;
+
+use super::{GroupIndex, INDEX_KEY, byte_range, read_footer, read_range};
+use crate::group::Bounds;
+
+pub(super) struct TableWriter {
+    schema: &'static Schema,
+    parquet: SerializedFileWriter<File>,
+    index: Vec<GroupIndex>,
+    path: PathBuf,
+}
+
+/// A file has this name until it has its footer, so that no reader of `*.parquet` meets it.
+pub(super) fn draft_path(path: &Path) -> PathBuf {
+    path.with_extension("tmp")
+}
+
+impl TableWriter {
+    pub(super) fn create(table: Table, path: PathBuf) -> Result<Self> {
+        let schema = table.schema();
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_offset_index_disabled(true)
+            .set_write_batch_size(1 << 14)
+            .set_data_page_row_count_limit(usize::MAX);
+        let mut fields = String::new();
+        for column in schema.columns {
+            fields +=
+                &format!("{} int64 {};", if column.nullable { "optional" } else { "required" }, column.name);
+            // The other columns repeat a few values in a pattern, which zstd finds best in plain form.
+            if column.drifts || matches!(column.name, "track" | "start_ns" | "duration_ns") {
+                properties =
+                    properties.set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
+            }
+        }
+        if table == Table::Names {
+            fields += "required binary text (STRING);";
+        }
+        // Other engines skip row groups by these.
+        properties = properties.set_column_statistics_enabled("start_ns".into(), EnabledStatistics::Chunk);
+        let message = parse_message_type(&format!("message {} {{ {fields} }}", schema.name))?;
+        let file =
+            File::options().read(true).write(true).create(true).truncate(true).open(draft_path(&path))?;
+        let parquet = SerializedFileWriter::new(file, Arc::new(message), Arc::new(properties.build()))?;
+        Ok(Self { schema, parquet, index: Vec::new(), path })
+    }
+
+    /// Writes whole rows as one row group, sorted by track and start if they have those.
+    pub(super) fn write_rows(&mut self, cells: &[i64]) -> Result<()> {
+        let (schema, width) = (self.schema, self.schema.width());
+        let is_timed = schema.shape != Shape::Entity;
+        let order =
+            if is_timed { sorted_order(cells, width) } else { (0..(cells.len() / width) as u32).collect() };
+        let mut group = self.parquet.next_row_group()?;
+        let (mut values, mut levels) = (Vec::with_capacity(order.len()), Vec::new());
+        for (position, column) in schema.columns.iter().enumerate() {
+            values.clear();
+            values.extend(order.iter().map(|&row| cells[row as usize * width + position]));
+            if column.nullable {
+                levels.clear();
+                levels.extend(values.iter().map(|&cell| i16::from(cell != NULL)));
+                values.retain(|&cell| cell != NULL);
+            }
+            let mut writer = next_column(&mut group)?;
+            writer.typed::<Int64Type>().write_batch(&values, column.nullable.then_some(&levels), None)?;
+            writer.close()?;
+        }
+        let range = byte_range(&*group.close()?);
+        self.add_to_index(range, if is_timed { Bounds::of(schema, cells) } else { Bounds::NONE })
+    }
+
+    pub(super) fn write_names(&mut self, names: &[(NameId, Arc<str>)]) -> Result<()> {
+        let (ids, texts): (Vec<_>, Vec<_>) =
+            names.iter().map(|(id, text)| (id.0, ByteArray::from(&**text))).unzip();
+        let mut group = self.parquet.next_row_group()?;
+        let mut writer = next_column(&mut group)?;
+        writer.typed::<Int64Type>().write_batch(&ids, None, None)?;
+        writer.close()?;
+        let mut writer = next_column(&mut group)?;
+        writer.typed::<ByteArrayType>().write_batch(&texts, None, None)?;
+        writer.close()?;
+        let range = byte_range(&*group.close()?);
+        self.add_to_index(range, Bounds::NONE)
+    }
+
+    fn add_to_index(&mut self, range: std::ops::Range<u64>, bounds: Bounds) -> Result<()> {
+        self.parquet.flush()?;
+        self.index
+            .push(GroupIndex { bounds, crc32: crc32fast::hash(&read_range(self.parquet.inner(), range)?) });
+        Ok(())
+    }
+
+    /// Returns the checksum of the footer.
+    pub(super) fn finish(mut self, sync: bool) -> Result<u32> {
+        let index = serde_json::to_string(&self.index).map_err(io::Error::from)?;
+        self.parquet.append_key_value_metadata(KeyValue::new(INDEX_KEY.into(), index));
+        let file = self.parquet.into_inner()?;
+        if sync {
+            file.sync_data()?;
+        }
+        fs::rename(draft_path(&self.path), &self.path)?;
+        Ok(crc32fast::hash(&read_footer(&file)?))
+    }
+}
+
+fn next_column<'a>(group: &'a mut SerializedRowGroupWriter<File>) -> Result<SerializedColumnWriter<'a>> {
+    Ok(group.next_column()?.ok_or_else(|| io::Error::other("the schema has too few columns"))?)
+}
+
+/// Row numbers by track, then start. Spans arrive as they end, so each track's are nearly in order:
+/// an insertion sort does it in a pass, unless it finds that it has too far to go.
+fn sorted_order(cells: &[i64], width: usize) -> Vec<u32> {
+    let rows = cells.chunks_exact(width).zip(0..);
+    let mut keys: Vec<_> = rows.map(|(row, index)| (row[Schema::TRACK], row[Schema::START], index)).collect();
+    keys.sort_by_key(|&(track, ..)| track);
+    let mut moves_left = 8 * keys.len();
+    for next in 1..keys.len() {
+        let mut at = next;
+        while at > 0 && keys[at] < keys[at - 1] && moves_left > 0 {
+            keys.swap(at, at - 1);
+            (at, moves_left) = (at - 1, moves_left - 1);
+        }
+    }
+    if moves_left == 0 {
+        keys.sort_unstable();
+    }
+    keys.into_iter().map(|(.., index)| index).collect()
+}
