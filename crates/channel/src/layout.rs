@@ -78,7 +78,7 @@ impl Config {
 
 /// One process's view of a channel.
 pub struct Channel {
-    memory: Memory,
+    pub(crate) memory: Memory,
     /// A private copy, so that a scribble on the header cannot move the bounds.
     config: Config,
 }

@@ -12,6 +12,7 @@ mod mapped {
     use std::ffi::CString;
     use std::fs::{self, File};
     use std::io::{Error, ErrorKind, Result};
+    use std::ops::Range;
     use std::os::fd::{AsRawFd, FromRawFd};
     pub(crate) use std::sync::atomic::AtomicU64 as Word;
 
@@ -22,7 +23,7 @@ mod mapped {
     pub(crate) struct Memory {
         map: MmapRaw,
         /// Kept open by the creator, since others attach through its descriptor.
-        _file: Option<File>,
+        file: Option<File>,
     }
 
     impl Memory {
@@ -45,11 +46,11 @@ mod mapped {
         /// A channel for the threads of this process alone.
         pub fn private(config: Config) -> Result<Self> {
             let map = MmapMut::map_anon(size_in_bytes(&config)?)?.into();
-            Ok(Self::format(Memory { map, _file: None }, config))
+            Ok(Self::format(Memory { map, file: None }, config))
         }
 
         /// A channel that other processes can attach to. It is a memory file, which takes nothing from
-        /// `/dev/shm`, and is reserved now so that no writer can fault for want of a page.
+        /// `/dev/shm`. Follow it with [`Self::reserve`].
         pub fn shared(config: Config) -> Result<(Self, Address)> {
             let bytes = size_in_bytes(&config)?;
             let name = format!("lanescope-{:x}", clock::realtime_ns());
@@ -61,16 +62,24 @@ mod mapped {
             }
             // SAFETY: the descriptor is new, and nothing else owns it.
             let file = unsafe { File::from_raw_fd(fd) };
-            // SAFETY: the descriptor is open.
-            match unsafe { libc::posix_fallocate(fd, 0, bytes as i64) } {
-                0 => {}
-                code => return Err(Error::from_raw_os_error(code)),
-            }
+            file.set_len(bytes as u64)?;
             // Inside a PID namespace, `/proc` may know us by another number than `getpid` gives.
             let pid = fs::read_link("/proc/self")?;
             let address = format!("/proc/{}/fd/{}:{name}", pid.display(), file.as_raw_fd());
             let map = MmapRaw::map_raw(&file)?;
-            Ok((Self::format(Memory { map, _file: Some(file) }, config), address))
+            Ok((Self::format(Memory { map, file: Some(file) }, config), address))
+        }
+
+        /// Backs a span of a shared channel's bytes with pages, so that no writer faults for want of one.
+        /// It takes about a millisecond a MiB. Returns whether there are bytes after the span.
+        pub fn reserve(&self, span: Range<usize>) -> Result<bool> {
+            let Memory { map, file: Some(file) } = &self.memory else { return Ok(false) };
+            let length = span.end.min(map.len()).saturating_sub(span.start);
+            // SAFETY: the descriptor is open.
+            match unsafe { libc::posix_fallocate(file.as_raw_fd(), span.start as i64, length as i64) } {
+                0 => Ok(span.end < map.len()),
+                code => Err(Error::from_raw_os_error(code)),
+            }
         }
 
         /// Attaches to a shared channel, and keeps no descriptor open.
@@ -83,7 +92,7 @@ mod mapped {
             let map = MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)?;
             // A core dump of the program has no use for it.
             let _ = map.advise(memmap2::Advice::DontDump);
-            Self::adopt(Memory { map, _file: None }).ok_or_else(|| ErrorKind::InvalidData.into())
+            Self::adopt(Memory { map, file: None }).ok_or_else(|| ErrorKind::InvalidData.into())
         }
     }
 }

@@ -8,6 +8,18 @@ use crate::clock;
 use crate::layout::{Channel, DATA, FREE, Field, LAST, Owner, PROGRESS, SEALED, SEQUENCE, STREAM};
 use crate::memory::Word;
 
+/// The reader's core had these lines last. Fetching them some records ahead hides that latency.
+const PREFETCH_WORDS: usize = 32;
+
+#[inline(always)]
+fn prefetch_for_write(_address: *const Word) {
+    // SAFETY: a prefetch cannot fault, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// Appends records to a stream. It neither allocates nor locks, so a signal handler may have one
 /// of its own. Dropping it ends the stream.
 pub struct Writer {
@@ -37,15 +49,19 @@ impl Writer {
     /// Publishes a record whole, or drops it, counts it and returns false.
     #[inline(always)]
     pub fn write(&mut self, record: &[u64]) -> bool {
-        if self.used + record.len() > self.chunk.len() && !self.make_room(record.len()) {
+        self.write_if_it_fits(record) || self.make_room(record.len()) && self.write_if_it_fits(record)
+    }
+
+    /// Publishes a record if the open chunk has room for it, and otherwise does nothing.
+    #[inline(always)]
+    pub fn write_if_it_fits(&mut self, record: &[u64]) -> bool {
+        let (chunk, end) = (self.chunk(), self.used + record.len());
+        let (Some(places), Some(progress)) = (chunk.get(self.used..end), chunk.get(PROGRESS)) else {
             return false;
-        }
-        let end = self.used + record.len();
-        let chunk = self.chunk();
-        for (place, &word) in chunk[self.used..end].iter().zip(record) {
-            place.store(word, Relaxed);
-        }
-        chunk[PROGRESS].store(end as u64, Release);
+        };
+        places.iter().zip(record).for_each(|(place, &word)| place.store(word, Relaxed));
+        progress.store(end as u64, Release);
+        prefetch_for_write(chunk.as_ptr().wrapping_add(end + PREFETCH_WORDS));
         self.used = end;
         true
     }

@@ -28,6 +28,7 @@ enum Command {
 
 fn main() -> ExitCode {
     lanescope_recorder::serve_if_witness();
+    keep_freed_memory();
     let result = match Command::parse() {
         Command::Record(arguments) => commands::record::run(&arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
@@ -47,4 +48,14 @@ fn main() -> ExitCode {
 /// A line on standard error. Unlike `eprintln!` it does not panic if that is closed or full.
 fn tell(message: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "lanescope: {}", text::harmless(&message.to_string()));
+}
+
+/// Row groups are allocated and freed by the thousand. By default glibc gives each back to the kernel, and
+/// the page faults then take a third of a report's time.
+fn keep_freed_memory() {
+    // SAFETY: they take plain numbers, and no other thread is allocating yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+    }
 }

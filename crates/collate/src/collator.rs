@@ -177,10 +177,10 @@ impl Collator {
 
 impl Processes {
     /// Applies at least one record of a run, and returns how many.
-    fn apply(&mut self, key: StreamKey, mut run: Run, time: &Timebase, out: &mut Output) -> usize {
+    fn apply(&mut self, key: StreamKey, run: &mut Run, time: &Timebase, out: &mut Output) -> usize {
         let mut greeting = None;
         if !self.by_owner.contains_key(&key.owner) {
-            let Some(record) = run.next_record() else { return 1 };
+            let Some(record) = run.next() else { return 1 };
             let Some(Any::Hello(hello)) = Any::decode(record) else {
                 self.unreadable += 1;
                 return 1;
@@ -192,13 +192,8 @@ impl Processes {
         let mut thread = process.threads.remove(&key.stream).unwrap_or_default();
         thread.hello = greeting.unwrap_or(thread.hello);
         let mut applied = 1;
-        while applied <= RECORDS_A_TURN
-            && let Some(record) = run.next_record()
-        {
-            match Any::decode(record) {
-                Some(decoded) => process.apply(decoded, time.ns(record[1]), &mut thread, time, out),
-                None => self.unreadable += 1,
-            }
+        for record in run.take(RECORDS_A_TURN) {
+            self.unreadable += u64::from(!process.apply(record, &mut thread, time, out));
             applied += 1;
         }
         process.threads.insert(key.stream, thread);

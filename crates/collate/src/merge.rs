@@ -26,34 +26,37 @@ struct Backlog {
 
 impl Backlog {
     /// The time of the next record, if it is due.
-    #[inline(always)]
     fn due(&self, now: u64) -> Option<u64> {
         let time = *self.words.get(self.position + 1)?;
         (time <= now || self.position < self.overdue).then_some(time.min(now))
     }
 }
 
-/// Consecutive records of one stream, with no other stream's record between them.
+/// Consecutive records of one stream, with no other stream's record between them. Each has at least a
+/// head and a time.
 pub(crate) struct Run<'a> {
-    backlog: &'a mut Backlog,
-    now: u64,
+    rest: &'a [u64],
+    /// The first record is due whatever its time says; the others are up to this.
+    limit: u64,
     until: u64,
-    malformed: &'a mut u64,
+    is_malformed: bool,
 }
 
-impl Run<'_> {
+impl<'a> Iterator for Run<'a> {
+    type Item = &'a [u64];
+
     #[inline(always)]
-    pub(crate) fn next_record(&mut self) -> Option<&[u64]> {
-        self.backlog.due(self.now).filter(|&time| time <= self.until)?;
-        let rest = &self.backlog.words[self.backlog.position..];
-        let length = Head(rest[0]).words();
-        if !(Head::WORDS..=rest.len()).contains(&length) {
-            *self.malformed += 1;
-            self.backlog.position = self.backlog.words.len();
+    fn next(&mut self) -> Option<&'a [u64]> {
+        let &[head, time, ..] = self.rest else { return None };
+        if time > std::mem::replace(&mut self.limit, self.until) {
             return None;
         }
-        self.backlog.position += length;
-        Some(&rest[..length])
+        let length = Head(head).words();
+        let record = self.rest.split_off(..length).filter(|_| length >= Head::WORDS);
+        if record.is_none() {
+            (self.rest, self.is_malformed) = (&[], true);
+        }
+        record
     }
 }
 
@@ -88,7 +91,7 @@ impl Merger {
     /// Hands on, in order of time, the records written up to `now`, which was read before the poll. A
     /// later record may have a cause that the poll missed, so it waits for the next round. `take` may
     /// leave a run early, but takes at least one record. Returns the streams that have ended.
-    pub(crate) fn merge(&mut self, now: u64, mut take: impl FnMut(StreamKey, Run)) -> Vec<StreamKey> {
+    pub(crate) fn merge(&mut self, now: u64, mut take: impl FnMut(StreamKey, &mut Run)) -> Vec<StreamKey> {
         let mut backlogs: Vec<_> = self.backlogs.iter_mut().collect();
         backlogs.sort_unstable_by_key(|(key, _)| **key);
         let due =
@@ -97,7 +100,11 @@ impl Merger {
         while let Some(Reverse((_, index))) = heads.pop() {
             let until = heads.peek().map_or(now, |next| next.0.0);
             let (key, backlog) = &mut backlogs[index];
-            take(**key, Run { backlog, now, until, malformed: &mut self.malformed });
+            let mut run =
+                Run { rest: &backlog.words[backlog.position..], limit: u64::MAX, until, is_malformed: false };
+            take(**key, &mut run);
+            self.malformed += u64::from(run.is_malformed);
+            backlog.position = backlog.words.len() - run.rest.len();
             heads.extend(backlog.due(now).map(|time| Reverse((time, index))));
         }
 

@@ -45,25 +45,29 @@ impl Process {
         }
     }
 
+    /// False if it is not a record that a writer makes.
     #[inline(always)]
     pub(crate) fn apply(
         &mut self,
-        record: Any,
-        now_ns: i64,
+        record: &[u64],
         thread: &mut Thread,
         time: &Timebase,
         out: &mut Output,
-    ) {
-        match record {
-            Any::Push(push) => {
-                let row = self.begin_range(push.label, push.id, RangeKind::Stacked, now_ns, thread, out);
-                thread.ranges.push(OpenRange { key: push.id as u32, row });
-                thread.path = None;
-            }
-            Any::Pop(pop) => thread.pop(pop.id, now_ns, out),
-            other => self.apply_other(other, now_ns, thread, time, out),
+    ) -> bool {
+        let now_ns = time.ns(record[1]);
+        if let Some(push) = wire::Push::parse(record) {
+            let row = self.begin_range(push.label, push.id, RangeKind::Stacked, now_ns, thread, out);
+            thread.ranges.push(OpenRange { key: push.id as u32, row });
+            thread.path = None;
+        } else if let Some(pop) = wire::Pop::parse(record) {
+            thread.pop(pop.id, now_ns, out);
+        } else if let Some(other) = Any::decode(record) {
+            self.apply_other(other, now_ns, thread, time, out);
+        } else {
+            return false;
         }
         thread.last_seen_ns = now_ns;
+        true
     }
 
     #[inline(never)]

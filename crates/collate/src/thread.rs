@@ -52,16 +52,18 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn pop(&mut self, key: u32, now_ns: i64, out: &mut Output) {
         // Each NVTX domain has a stack of its own, so the range may lie below the top.
-        let range = match self.ranges.iter().rposition(|range| range.key == key) {
-            Some(index) if index + 1 < self.ranges.len() => Some(self.ranges.remove(index)),
-            Some(_) => self.ranges.pop(),
-            None => None,
-        };
-        self.path = None;
-        if let Some(OpenRange { row, .. }) = range.filter(|range| !range.row.id.is_none()) {
-            out.batch.push(Range { duration_ns: since(row.start_ns, now_ns), ..row });
+        let Some(index) = self.ranges.iter().rposition(|range| range.key == key) else { return };
+        let row = &self.ranges[index].row;
+        if !row.id.is_none() {
+            out.batch.push(Range { duration_ns: since(row.start_ns, now_ns), ..*row });
             out.release(row.id, true);
         }
+        if index + 1 == self.ranges.len() {
+            self.ranges.truncate(index);
+        } else {
+            self.ranges.remove(index);
+        }
+        self.path = None;
     }
 
     /// The rows that would be written if the thread ended now.

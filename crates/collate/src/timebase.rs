@@ -4,7 +4,11 @@ use lanescope_channel::clock::{self, TickSource};
 use lanescope_model::rows::ClockSnapshot;
 use lanescope_model::wire::Clock;
 
-const SLOPE_BITS: u32 = 48;
+/// With this split, a conversion is the high half of one multiplication.
+const SLOPE_BITS: u32 = 56;
+const ELAPSED_SHIFT: u32 = 64 - SLOPE_BITS;
+/// Days; and far from where the shifted ticks would overflow.
+const LONGEST_LINE: u64 = 1 << 50;
 
 /// A straight piece of the conversion, from `ticks` onwards.
 #[derive(Clone, Copy)]
@@ -18,8 +22,8 @@ struct Line {
 impl Line {
     #[inline(always)]
     fn at(&self, ticks: u64) -> i64 {
-        let elapsed = i128::from(ticks.wrapping_sub(self.ticks) as i64);
-        self.ns.wrapping_add(((elapsed * i128::from(self.slope)) >> SLOPE_BITS) as i64)
+        let elapsed = i128::from((ticks.wrapping_sub(self.ticks) << ELAPSED_SHIFT) as i64);
+        self.ns.wrapping_add(((elapsed * i128::from(self.slope)) >> 64) as i64)
     }
 }
 
@@ -57,7 +61,8 @@ impl Timebase {
 
     fn observe(&mut self, ticks: u64, ns: i64) {
         let elapsed = ticks.saturating_sub(self.origin.0);
-        if elapsed <= (self.current.ticks - self.origin.0).saturating_mul(2) {
+        let before = self.current.ticks - self.origin.0;
+        if elapsed <= before + before.min(LONGEST_LINE) {
             return;
         }
         let slope = ((i128::from(ns - self.origin.1) << SLOPE_BITS) / i128::from(elapsed)) as i64;

@@ -118,7 +118,7 @@ impl Reader {
         }
     }
 
-    /// Takes all that has ended, writes a flush mark, and says whether anything is left.
+    /// Takes all that has ended, writes a flush mark, and says whether work may still be running.
     fn flush(&mut self) -> bool {
         let began = now();
         self.flush_cupti(0);
@@ -136,7 +136,7 @@ impl Reader {
             Topics::WORK,
             Settled { pending_count: pending.len() as u32, before, observed: self.scans },
         );
-        !self.lent.is_empty()
+        if self.scans { !pending.is_empty() } else { !self.lent.is_empty() }
     }
 
     fn flush_cupti(&mut self, flags: u32) {

@@ -11,6 +11,7 @@ use lanescope_model::rows::Role;
 use lanescope_model::wire::{self, Queue, Slot};
 use lanescope_session::{Thread, Topics};
 
+use crate::mapped_memory;
 use crate::roles::{Place, Signature};
 
 /// # Safety
@@ -27,7 +28,12 @@ pub(crate) unsafe fn on_call(cupti: &Cupti, signature: Signature, data: &Callbac
         // something larger, of which this reads the start.
         let status = unsafe { data.function_return_value.as_ref() }.map_or(0, |&status| status.into());
         let node = if role.starts_work() { thread.call_scratch } else { 0 };
-        return thread.emit(topic, wire::Leave { id: *id as u32, status, node });
+        thread.emit(topic, wire::Leave { id: *id as u32, status, node });
+        if let Some(call) = signature.mapping.filter(|_| status == 0 && !data.function_params.is_null()) {
+            // SAFETY: the signature says which call it is.
+            unsafe { mapped_memory::on_success(call, data.function_params, thread) };
+        }
+        return;
     }
 
     *id = thread.new_id();

@@ -13,9 +13,20 @@ pub enum Place {
     InConfig(u8),
 }
 
+/// The calls with which a program manages memory by hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mapping {
+    Create,
+    Retain,
+    Release,
+    Map,
+    Unmap,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
     pub role: Role,
+    pub mapping: Option<Mapping>,
     pub stream: Place,
     pub event: Place,
     /// The null stream means the calling thread's own.
@@ -29,6 +40,14 @@ fn stem(name: &str) -> &str {
 
 pub fn signature(name: &str) -> Signature {
     use Place::{At, InConfig, Nowhere};
+    let mapping = match name {
+        "cuMemCreate" => Some(Mapping::Create),
+        "cuMemRetainAllocationHandle" => Some(Mapping::Retain),
+        "cuMemRelease" => Some(Mapping::Release),
+        "cuMemMap" => Some(Mapping::Map),
+        "cuMemUnmap" => Some(Mapping::Unmap),
+        _ => None,
+    };
     let (role, stream, event) = match stem(name) {
         "cuLaunchKernel" | "cuLaunchCooperativeKernel" => (Role::LaunchKernel, At(40), Nowhere),
         "cuLaunchKernelEx" => (Role::LaunchKernel, InConfig(32), Nowhere),
@@ -43,10 +62,10 @@ pub fn signature(name: &str) -> Signature {
         "cuCtxRecordEvent" | "cuGreenCtxRecordEvent" => (Role::RecordEvent, Nowhere, At(8)),
         "cuStreamWaitEvent" => (Role::WaitEvent, At(0), At(8)),
         "cuCtxWaitEvent" | "cuGreenCtxWaitEvent" => (Role::WaitEvent, Nowhere, At(8)),
-        "cuMemHostAlloc" | "cuMemHostRegister" | "cuMemCreate" | "cuMemMap" => {
-            (Role::Allocate, Nowhere, Nowhere)
-        }
-        "cuMemHostUnregister" | "cuMemRelease" | "cuMemUnmap" => (Role::Free, Nowhere, Nowhere),
+        _ if matches!(mapping, Some(Mapping::Release | Mapping::Unmap)) => (Role::Free, Nowhere, Nowhere),
+        _ if mapping.is_some() => (Role::Allocate, Nowhere, Nowhere),
+        "cuMemHostAlloc" | "cuMemHostRegister" => (Role::Allocate, Nowhere, Nowhere),
+        "cuMemHostUnregister" => (Role::Free, Nowhere, Nowhere),
         stem if stem.starts_with("cuMemAlloc") => (Role::Allocate, Nowhere, Nowhere),
         stem if stem.starts_with("cuMemFree") => (Role::Free, Nowhere, Nowhere),
         // The records of copies and memsets name their streams.
@@ -54,5 +73,11 @@ pub fn signature(name: &str) -> Signature {
         stem if stem.starts_with("cuMemset") => (Role::Memset, Nowhere, Nowhere),
         _ => (Role::Other, Nowhere, Nowhere),
     };
-    Signature { role, stream, event, per_thread_stream: name.ends_with("_ptsz") || name.ends_with("_ptds") }
+    Signature {
+        role,
+        mapping,
+        stream,
+        event,
+        per_thread_stream: name.ends_with("_ptsz") || name.ends_with("_ptds"),
+    }
 }

@@ -55,3 +55,45 @@ pub struct StateData {
     _result: u32,
     pub message: *const c_char,
 }
+
+pub const LOCATION_TYPE_DEVICE: u32 = 1;
+
+/// The start of `CUmemAllocationProp`.
+#[repr(C)]
+pub struct AllocationProperties {
+    _type_and_handle_types: [u32; 2],
+    pub location_type: u32,
+    pub location_id: u32,
+}
+
+// The arguments of the calls that make and map memory by hand.
+
+#[repr(C)]
+pub struct MemCreate {
+    pub handle: *const u64,
+    pub size: usize,
+    pub prop: *const AllocationProperties,
+}
+
+#[repr(C)]
+pub struct MemRetain {
+    pub handle: *const u64,
+}
+
+#[repr(C)]
+pub struct MemRelease {
+    pub handle: u64,
+}
+
+#[repr(C)]
+pub struct MemMap {
+    pub ptr: u64,
+    _size_and_offset: [usize; 2],
+    pub handle: u64,
+}
+
+#[repr(C)]
+pub struct MemUnmap {
+    pub ptr: u64,
+    pub size: usize,
+}

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
-use lanescope_model::wire::{self, Label, Slot};
+use lanescope_model::wire::{self, Label};
 use lanescope_session::{Domain, Thread, Topics};
 use libc::wchar_t;
 
@@ -41,40 +41,42 @@ pub struct Attributes {
     pub message: *const c_void,
 }
 
+enum Text {
+    Narrow(*const c_char),
+    Wide(*const wchar_t),
+}
+
 /// The forms in which NVTX passes a text.
 trait Message: Copy {
     /// # Safety
     /// `self` is null or valid.
-    unsafe fn intern(self, thread: &mut Thread) -> Slot;
+    unsafe fn text(self) -> Text;
 }
 
 impl Message for *const c_char {
-    #[inline(always)]
-    unsafe fn intern(self, thread: &mut Thread) -> Slot {
-        // SAFETY: the caller's promise is the same.
-        unsafe { thread.intern_raw(self) }
+    unsafe fn text(self) -> Text {
+        Text::Narrow(self)
     }
 }
 
 impl Message for *const wchar_t {
-    unsafe fn intern(self, thread: &mut Thread) -> Slot {
-        // SAFETY: the caller's promise is the same.
-        thread.intern(&unsafe { strings::from_wide(self) })
+    unsafe fn text(self) -> Text {
+        Text::Wide(self)
     }
 }
 
 impl Message for *const Attributes {
     #[inline(always)]
-    unsafe fn intern(self, thread: &mut Thread) -> Slot {
+    unsafe fn text(self) -> Text {
         // SAFETY: `size` says that the message is there, and `message_type` what it points to.
         unsafe {
             if self.is_null() || usize::from((*self).size) < size_of::<Attributes>() {
-                return Slot::NONE;
+                return Text::Narrow(null());
             }
             match (*self).message_type {
-                MESSAGE_ASCII | MESSAGE_REGISTERED => (*self).message.cast::<c_char>().intern(thread),
-                MESSAGE_UNICODE => (*self).message.cast::<wchar_t>().intern(thread),
-                _ => Slot::NONE,
+                MESSAGE_ASCII | MESSAGE_REGISTERED => Text::Narrow((*self).message.cast()),
+                MESSAGE_UNICODE => Text::Wide((*self).message.cast()),
+                _ => Text::Narrow(null()),
             }
         }
     }
@@ -90,7 +92,13 @@ fn labelled<R>(
 ) -> Option<R> {
     Thread::with(|thread| {
         // SAFETY: NVTX's contract.
-        let label = unsafe { Label { name: message.intern(thread), domain: thread.intern_raw(domain) } };
+        let label = unsafe {
+            let name = match message.text() {
+                Text::Narrow(text) => thread.intern_raw(text),
+                Text::Wide(text) => thread.intern(&strings::from_wide(text)),
+            };
+            Label { name, domain: thread.intern_raw(domain) }
+        };
         work(thread, label)
     })
 }
@@ -109,16 +117,29 @@ extern "C" fn end_in(_domain: Handle, id: u64) {
 
 #[inline(always)]
 extern "C" fn push_in<M: Message>(domain: Handle, message: M) -> c_int {
-    let push = |thread: &mut Thread, label| thread.push(Domain(domain as usize), label) as c_int;
-    labelled(domain, message, push).unwrap_or(NO_TRACKING)
+    #[inline(never)]
+    extern "C" fn slowly<M: Message>(domain: Handle, message: M) -> c_int {
+        let push = |thread: &mut Thread, label| thread.push(Domain(domain as usize), label) as c_int;
+        labelled(domain, message, push).unwrap_or(NO_TRACKING)
+    }
+    // SAFETY: NVTX's contract.
+    let quickly = unsafe {
+        match message.text() {
+            Text::Narrow(name) => Thread::push_quickly(Domain(domain as usize), name, domain),
+            Text::Wide(_) => None,
+        }
+    };
+    quickly.map_or_else(|| slowly(domain, message), |depth| depth as c_int)
 }
 
 #[inline(always)]
 extern "C" fn pop_in(domain: Handle) -> c_int {
-    let pop = |thread: &mut Thread| {
-        thread.pop(Domain(domain as usize)).map_or(NOTHING_TO_POP, |depth| depth as c_int)
-    };
-    Thread::with(pop).unwrap_or(NO_TRACKING)
+    #[inline(never)]
+    extern "C" fn slowly(domain: Handle) -> c_int {
+        let popped = Thread::with(|thread| thread.pop(Domain(domain as usize)));
+        popped.map_or(NO_TRACKING, |depth| depth.map_or(NOTHING_TO_POP, |depth| depth as c_int))
+    }
+    Thread::pop_quickly(Domain(domain as usize)).map_or_else(|| slowly(domain), |depth| depth as c_int)
 }
 
 extern "C" fn mark<M: Message>(message: M) {

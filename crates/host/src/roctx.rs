@@ -31,11 +31,17 @@ pub unsafe fn mark(text: *const c_char) {
 /// `text` is null or a C string.
 pub unsafe fn push(text: *const c_char) -> c_int {
     // SAFETY: the caller's promise is the same.
-    unsafe { labelled(text, |thread, label| thread.push(DOMAIN, label) as c_int) }.unwrap_or(FAILED)
+    let depth = unsafe {
+        Thread::push_quickly(DOMAIN, text, std::ptr::null())
+            .or_else(|| labelled(text, |thread, label| thread.push(DOMAIN, label)))
+    };
+    depth.map_or(FAILED, |depth| depth as c_int)
 }
 
 pub fn pop() -> c_int {
-    Thread::with(|thread| thread.pop(DOMAIN)).flatten().map_or(FAILED, |depth| depth as c_int)
+    Thread::pop_quickly(DOMAIN)
+        .or_else(|| Thread::with(|thread| thread.pop(DOMAIN))?)
+        .map_or(FAILED, |depth| depth as c_int)
 }
 
 /// # Safety

@@ -7,7 +7,8 @@ pub const NULL: i64 = i64::MIN;
 
 /// A type that a column can have.
 pub trait Cell: Copy {
-    const NULLABLE: bool = false;
+    /// The cell that stands for no value, if there is one.
+    const ABSENT: Option<i64> = None;
     /// The table in which this value is an id.
     const REFERS_TO: Option<Table> = None;
     /// Neighbouring rows have close but different values, so differences store best.
@@ -28,7 +29,7 @@ impl Cell for i64 {
 }
 
 impl Cell for Option<i64> {
-    const NULLABLE: bool = true;
+    const ABSENT: Option<i64> = Some(NULL);
 
     fn to_cell(self) -> i64 {
         self.unwrap_or(NULL)
@@ -62,6 +63,7 @@ macro_rules! ids {
         }
 
         impl Cell for $name {
+            const ABSENT: Option<i64> = Some(0);
             const REFERS_TO: Option<Table> = $table;
             const DRIFTS: bool = Self::REFERS_TO.is_none();
 

@@ -16,7 +16,8 @@ pub enum Shape {
 #[derive(Debug)]
 pub struct Column {
     pub name: &'static str,
-    pub nullable: bool,
+    /// See [`crate::Cell::ABSENT`].
+    pub absent: Option<i64>,
     pub refers_to: Option<Table>,
     /// See [`crate::Cell::DRIFTS`].
     pub drifts: bool,
@@ -82,14 +83,14 @@ macro_rules! tables {
                     Self::Names => &Schema {
                         name: "names",
                         shape: Shape::Entity,
-                        columns: &[Column { name: "id", nullable: false, refers_to: None, drifts: true }],
+                        columns: &[Column { name: "id", absent: None, refers_to: None, drifts: true }],
                     },
                     $(Self::$table => &Schema {
                         name: $name,
                         shape: Shape::$shape,
                         columns: &[$(Column {
                             name: stringify!($field),
-                            nullable: <$type>::NULLABLE,
+                            absent: <$type>::ABSENT,
                             refers_to: <$type>::REFERS_TO,
                             drifts: <$type>::DRIFTS,
                         }),*],

@@ -24,6 +24,8 @@ const BUSY_BYTES: usize = 256 << 10;
 const BUSY_PAUSE: Duration = Duration::from_micros(200);
 const IDLE_PAUSE: Duration = Duration::from_millis(4);
 const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(50);
+/// Reserving the whole channel first would delay the program by 50 ms, so it is done in steps as it starts.
+const RESERVE_STEP: usize = 2 << 20;
 /// Waiting for room distorts the timings, so more than this is declared.
 const NOTABLE_WAIT: Duration = Duration::from_millis(1);
 /// Set to `monotonic` where the time-stamp counter is not to be trusted.
@@ -75,6 +77,7 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
     };
     let config = Config { settings: plan.settings.to_word(), ..Config::with_bytes(plan.buffer_bytes, ticks) };
     let (channel, address) = Channel::shared(config).map_err(Error::Channel)?;
+    channel.reserve(0..RESERVE_STEP).map_err(Error::Channel)?;
 
     let words =
         std::iter::once(plan.program).chain(plan.arguments).map(|word| word.to_string_lossy().into_owned());
@@ -119,8 +122,14 @@ fn part_info(command: Vec<String>) -> PartInfo {
 /// Drains the channel until the program has ended and all that it wrote has been read.
 fn follow(program: &mut Program, collator: &mut Collator, sink: &mut Sink) -> Ending {
     let (mut pause, mut last_look) = (IDLE_PAUSE, Instant::now());
+    let mut reserved = Some(RESERVE_STEP);
     loop {
         let ending = program.wait(pause);
+        if let Some(from) = reserved.filter(|_| ending.is_none() && pause == IDLE_PAUSE) {
+            // If this fails, pages are still taken as they are touched.
+            let has_more = collator.channel().reserve(from..from + RESERVE_STEP).unwrap_or(false);
+            reserved = has_more.then_some(from + RESERVE_STEP);
+        }
         if ending.is_some() {
             // Learn of the last processes, so that they too can be found dead.
             sink.drain(collator);

@@ -7,7 +7,7 @@ use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Hello, Label, Record, Slot, Text};
 
 use crate::identity::{self, IdBlock};
-use crate::names::Names;
+use crate::names::{Entry, Names};
 use crate::routes::{self, Route, Routes, Topics, now};
 
 pub(crate) struct OpenRange {
@@ -40,7 +40,7 @@ pub struct Emitter {
     epoch: u64,
     incarnation: u64,
     lanes: Vec<Lane>,
-    names: Names,
+    pub(crate) names: Names,
     pub(crate) ids: IdBlock,
     pub(crate) context: Context,
 }
@@ -106,6 +106,20 @@ impl Emitter {
             lane.has_context = (lane.has_context || lane.send_context(&self.context, &mut self.names, time))
                 && lane.send(&record, &mut self.names, time);
         }
+    }
+
+    /// Emits a context record in the usual case, where that takes no call: one buffer, which has the
+    /// record's texts and room for it, and the time-stamp counter. Otherwise it does nothing.
+    #[inline(always)]
+    pub(crate) fn emit_quickly(&mut self, record: impl Record) -> Option<()> {
+        let [lane] = &mut self.lanes[..] else { return None };
+        let mut is_ready = lane.has_context;
+        record.slots(|slot| {
+            let is_sent = |entry: &Entry| entry.sent & lane.bit != 0;
+            is_ready &=
+                slot == Slot::NONE || self.names.entries.get(usize::from(slot.0)).is_some_and(is_sent);
+        });
+        (is_ready && lane.writer.write_if_it_fits(record.encode(routes::counter()?).as_ref())).then_some(())
     }
 
     /// Tells the reader of the recording something. Notices with the same text add up their counts.

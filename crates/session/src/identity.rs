@@ -29,11 +29,20 @@ pub(crate) struct IdBlock {
 impl IdBlock {
     #[inline(always)]
     pub(crate) fn next(&mut self) -> u64 {
-        if self.next.is_multiple_of(1 << BLOCK_BITS) {
-            self.next = new_block() << BLOCK_BITS;
-        }
-        self.next += 1;
-        self.next - 1
+        let id = self.peek().unwrap_or_else(|| new_block() << BLOCK_BITS);
+        self.take(id);
+        id
+    }
+
+    /// The next id, unless that needs a new block.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<u64> {
+        (!self.next.is_multiple_of(1 << BLOCK_BITS)).then_some(self.next)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self, id: u64) {
+        self.next = id + 1;
     }
 }
 

@@ -8,6 +8,7 @@ mod consumer;
 mod emitter;
 mod error;
 mod filter;
+mod hint;
 mod identity;
 mod names;
 mod narrowing;

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use lanescope_model::wire::Slot;
 use rustc_hash::FxHashMap;
 
+use crate::hint::Hint;
+
 /// The table starts again when it has grown this much, so that a label for each request cannot
 /// grow the program.
 const GROWTH_TEXTS: usize = 4096;
 const GROWTH_BYTES: usize = 1 << 20;
-const HINTS: usize = 256;
+const HINTS: usize = 128;
 
 pub(crate) struct Entry {
     pub(crate) text: Rc<CStr>,
@@ -23,7 +25,7 @@ pub(crate) struct Names {
     pub(crate) entries: Vec<Entry>,
     slots: FxHashMap<Rc<CStr>, Slot>,
     /// The slot last found for a hash of the text's address. Programs reuse addresses, so it is a hint.
-    hints: [Slot; HINTS],
+    hints: [Hint; HINTS],
     added_texts: usize,
     added_bytes: usize,
 }
@@ -34,7 +36,7 @@ impl Names {
         Self {
             entries: vec![Entry { text: empty.clone(), sent: u8::MAX }],
             slots: [(empty, Slot::NONE)].into_iter().collect(),
-            hints: [Slot::NONE; HINTS],
+            hints: [Hint::new(c"", Slot::NONE); HINTS],
             added_texts: 0,
             added_bytes: 0,
         }
@@ -44,17 +46,36 @@ impl Names {
     /// `text` is null or a C string.
     #[inline(always)]
     pub(crate) unsafe fn intern_raw(&mut self, text: *const c_char) -> Slot {
+        // SAFETY: the caller's promise is the same; and null is always recalled.
+        unsafe { self.recall(text).unwrap_or_else(|| self.look_up(text)) }
+    }
+
+    /// The slot of a short text that was at this address last time. It calls nothing.
+    ///
+    /// # Safety
+    /// `text` is null or a C string.
+    #[inline(always)]
+    pub(crate) unsafe fn recall(&self, text: *const c_char) -> Option<Slot> {
         if text.is_null() {
-            return Slot::NONE;
+            return Some(Slot::NONE);
         }
-        let place = (text as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2());
-        let hint = self.hints[place];
+        let hint = &self.hints[place_of(text)];
+        // SAFETY: as the caller promises.
+        unsafe { hint.is_surely(text) }.then_some(hint.slot)
+    }
+
+    /// # Safety
+    /// `text` is a C string.
+    unsafe fn look_up(&mut self, text: *const c_char) -> Slot {
+        let (place, hinted) = (place_of(text), self.hints[place_of(text)].slot);
         // SAFETY: both are C strings.
-        if unsafe { libc::strcmp(self.entries[usize::from(hint.0)].text.as_ptr(), text) } != 0 {
-            // SAFETY: as the caller promises.
-            self.hints[place] = self.intern(unsafe { CStr::from_ptr(text) });
+        unsafe {
+            if libc::strcmp(self.entries[usize::from(hinted.0)].text.as_ptr(), text) != 0 {
+                let text = CStr::from_ptr(text);
+                self.hints[place] = Hint::new(text, self.intern(text));
+            }
         }
-        self.hints[place]
+        self.hints[place].slot
     }
 
     #[inline(never)]
@@ -87,4 +108,9 @@ impl Names {
     pub(crate) fn unsend(&mut self, route_bit: u8) {
         self.entries[1..].iter_mut().for_each(|entry| entry.sent &= !route_bit);
     }
+}
+
+#[inline(always)]
+fn place_of(text: *const c_char) -> usize {
+    (text as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())
 }

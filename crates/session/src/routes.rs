@@ -102,7 +102,13 @@ pub(crate) fn epoch() -> u64 {
 /// The time for a record.
 #[inline(always)]
 pub fn now() -> u64 {
-    if USES_COUNTER.load(Relaxed) { TickSource::Counter.now() } else { TickSource::MonotonicRaw.now() }
+    counter().unwrap_or_else(|| TickSource::MonotonicRaw.now())
+}
+
+/// The time, if reading it takes no call.
+#[inline(always)]
+pub(crate) fn counter() -> Option<u64> {
+    USES_COUNTER.load(Relaxed).then(|| TickSource::Counter.now())
 }
 
 /// The first call decides, for all buffers.

@@ -1,6 +1,6 @@
 //! The state of one of the program's threads, and the guard that marks it as inside the profiler.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
@@ -74,11 +74,66 @@ impl Thread {
     }
 
     fn exists_and(test: impl FnOnce(&Self) -> bool) -> bool {
+        Self::borrow_existing(|thread| test(thread).then_some(())).is_some()
+    }
+
+    /// `work` neither panics nor changes `errno`.
+    #[inline(always)]
+    fn borrow_existing<R>(work: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
         let word = tls::replace(INSIDE);
         // SAFETY: as in `with`.
-        let passes = word > INSIDE && test(unsafe { &*(word as *const Self) });
+        let result = if word > INSIDE { work(unsafe { &mut *(word as *mut Self) }) } else { None };
         tls::replace(word);
-        passes
+        result
+    }
+
+    /// Does as [`Self::push`] in the usual case, in a third of the instructions. Otherwise it does nothing.
+    ///
+    /// # Safety
+    /// Each text is null or a C string.
+    #[inline(always)]
+    pub unsafe fn push_quickly(
+        domain: Domain,
+        name: *const c_char,
+        domain_name: *const c_char,
+    ) -> Option<u32> {
+        Self::borrow_existing(
+            #[inline(always)]
+            |Self { emitter, .. }| {
+                let ranges = &emitter.context.ranges;
+                if !emitter.is_current() || ranges.len() >= ranges.capacity().min(MAX_DEPTH) {
+                    return None;
+                }
+                let depth = match ranges.last() {
+                    Some(top) => (top.domain == domain.0).then_some(top.depth + 1)?,
+                    None => 0,
+                };
+                // SAFETY: the caller's promise is the same.
+                let label = unsafe {
+                    Label { name: emitter.names.recall(name)?, domain: emitter.names.recall(domain_name)? }
+                };
+                let id = emitter.ids.peek()?;
+                emitter.emit_quickly(wire::Push { label, id })?;
+                emitter.ids.take(id);
+                emitter.context.ranges.push(OpenRange { id, label, domain: domain.0, depth });
+                Some(depth)
+            },
+        )
+    }
+
+    /// To [`Self::pop`] as [`Self::push_quickly`] is to `push`.
+    #[inline(always)]
+    pub fn pop_quickly(domain: Domain) -> Option<u32> {
+        Self::borrow_existing(
+            #[inline(always)]
+            |Self { emitter, too_deep, .. }| {
+                let is_usual =
+                    |top: &&OpenRange| top.domain == domain.0 && *too_deep == 0 && emitter.is_current();
+                let id = emitter.context.ranges.last().filter(is_usual)?.id;
+                emitter.emit_quickly(wire::Pop { id: id as u32 })?;
+                emitter.context.ranges.pop().map(|range| range.depth)
+            },
+        )
     }
 
     /// The kernel's id for the calling thread.
@@ -122,7 +177,6 @@ impl Thread {
     }
 
     /// Returns the range's depth in its domain, from 0.
-    #[inline(always)]
     pub fn push(&mut self, domain: Domain, label: Label) -> u32 {
         let ranges = &self.context.ranges;
         if ranges.len() == MAX_DEPTH {
@@ -138,7 +192,6 @@ impl Thread {
     }
 
     /// Returns the depth of the range that it ended, or `None` if the domain has none open.
-    #[inline(always)]
     pub fn pop(&mut self, domain: Domain) -> Option<u32> {
         if self.too_deep > 0 {
             self.too_deep -= 1;
@@ -147,12 +200,7 @@ impl Thread {
         let index = self.context.ranges.iter().rposition(|range| range.domain == domain.0)?;
         let OpenRange { id, depth, .. } = self.context.ranges[index];
         self.emit(Topics::CONTEXT, wire::Pop { id: id as u32 });
-        let ranges = &mut self.context.ranges;
-        if index + 1 == ranges.len() {
-            ranges.pop();
-        } else {
-            ranges.remove(index);
-        }
+        self.context.ranges.remove(index);
         Some(depth)
     }
 

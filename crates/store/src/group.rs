@@ -1,6 +1,6 @@
 //! A run of one table's rows: a Parquet row group, or that table's share of a journal frame.
 
-use lanescope_model::Schema;
+use lanescope_model::{Batch, NULL, Schema, Shape, Table};
 
 /// Lets a reader skip a group without loading it.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
@@ -20,13 +20,17 @@ impl Bounds {
         greatest_track: i64::MIN,
     };
 
-    pub(crate) fn of(schema: &Schema, cells: &[i64]) -> Self {
-        cells.chunks_exact(schema.width()).fold(Self::NONE, |bounds, row| Self {
-            least_start: bounds.least_start.min(row[Schema::START]),
-            greatest_end: bounds.greatest_end.max(schema.end_of(row)),
-            least_track: bounds.least_track.min(row[Schema::TRACK]),
-            greatest_track: bounds.greatest_track.max(row[Schema::TRACK]),
-        })
+    /// `columns` has every column of an instant or span table.
+    pub(crate) fn of(shape: Shape, columns: &Columns) -> Self {
+        let (tracks, starts) = (columns.cells(Schema::TRACK), columns.cells(Schema::START));
+        let durations = if shape == Shape::Span { columns.cells(Schema::DURATION) } else { &[] };
+        let ends = starts.iter().zip(durations).map(|(start, &duration)| start.saturating_add(duration));
+        Self {
+            least_start: starts.iter().copied().fold(i64::MAX, i64::min),
+            greatest_end: ends.chain(starts.iter().copied()).fold(i64::MIN, i64::max),
+            least_track: tracks.iter().copied().fold(i64::MAX, i64::min),
+            greatest_track: tracks.iter().copied().fold(i64::MIN, i64::max),
+        }
     }
 }
 
@@ -38,6 +42,35 @@ pub(crate) struct Columns {
 }
 
 impl Columns {
+    pub(crate) fn empty(schema: &Schema) -> Self {
+        Self { rows: 0, loaded: (0..schema.width()).map(|position| (position, Vec::new())).collect() }
+    }
+
+    pub(crate) fn from_rows(schema: &Schema, cells: &[i64]) -> Self {
+        let rows = || cells.chunks_exact(schema.width());
+        let column = |position: usize| (position, rows().map(|row| row[position]).collect());
+        Self { rows: rows().len(), loaded: (0..schema.width()).map(column).collect() }
+    }
+
+    pub(crate) fn append_rows(&self, table: Table, batch: &mut Batch) {
+        let mut row = vec![NULL; table.schema().width()];
+        for index in 0..self.rows {
+            self.fill(index, &mut row);
+            batch.cells_mut(table).extend(&row);
+        }
+    }
+
+    /// Where every column is loaded.
+    pub(crate) fn cells(&self, position: usize) -> &[i64] {
+        &self.loaded[position].1
+    }
+
+    /// Keeps the columns and their memory.
+    pub(crate) fn clear(&mut self) {
+        self.rows = 0;
+        self.loaded.iter_mut().for_each(|(_, cells)| cells.clear());
+    }
+
     /// Sets the loaded columns' cells in `row`, and leaves the others.
     #[inline(always)]
     pub(crate) fn fill(&self, index: usize, row: &mut [i64]) {

@@ -3,7 +3,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
-use std::sync::mpsc::{self, Sender};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use lanescope_model::{Batch, Catalog};
@@ -22,7 +25,9 @@ pub struct PartWriter {
     catalog: Catalog,
     journal: JournalWriter,
     frames: Sender<Place>,
-    converter: JoinHandle<io::Result<Converter>>,
+    /// Gives back the converter and the frames that it has not reached.
+    converter: JoinHandle<io::Result<(Converter, Receiver<Place>)>>,
+    is_finishing: Arc<AtomicBool>,
     /// A failed append may have taken the only copy of an entity's last state.
     must_repeat_catalog: bool,
 }
@@ -32,16 +37,19 @@ impl PartWriter {
     pub fn begin(path: &Path, info: PartInfo) -> Result<Self, Error> {
         let folder = PartFolder::claim(path)?;
         write_json(&folder.info(), &info)?;
+        let is_finishing = Arc::new(AtomicBool::new(false));
         let start = || {
             let journal = JournalWriter::new(File::create_new(folder.journal())?);
             let mut converter = Converter::new(folder.clone(), File::open(folder.journal())?);
             let (frames, inbox) = mpsc::channel();
-            let own_folder = folder.clone();
+            let (own_folder, is_finishing) = (folder.clone(), is_finishing.clone());
             // It reads the frames back from the file, so it may lag as far as it likes in fixed memory.
             let converter = std::thread::Builder::new().name("parquet".into()).spawn(move || {
                 yield_to_the_program();
-                let converted = inbox.into_iter().try_for_each(|place| converter.take_frame(place));
-                converted.map(|()| converter).inspect_err(|_| Converter::remove_files(&own_folder))
+                let mut places =
+                    std::iter::from_fn(|| (!is_finishing.load(Relaxed)).then(|| inbox.recv().ok())?);
+                let converted = places.try_for_each(|place| converter.take_frame(place));
+                converted.map(|()| (converter, inbox)).inspect_err(|_| Converter::remove_files(&own_folder))
             })?;
             Ok((journal, frames, converter))
         };
@@ -53,6 +61,7 @@ impl PartWriter {
             journal,
             frames,
             converter,
+            is_finishing,
             must_repeat_catalog: false,
         })
     }
@@ -86,11 +95,16 @@ impl PartWriter {
 
     /// Replaces the journal with tables. If that fails, the journal stays and the part is still readable.
     pub fn finish(mut self, end_ns: i64, complete: bool) -> Result<(), Error> {
+        // The rest is converted on this thread, which has its full share of a busy machine.
+        self.is_finishing.store(true, Relaxed);
         drop(self.frames);
         let sync = end_ns.saturating_sub(self.info.start_ns) > SYNC_AFTER_NS;
         let converter =
             self.converter.join().unwrap_or_else(|_| Err(io::Error::other("the converter panicked")));
-        let tables = converter.and_then(|converter| converter.finish(&self.catalog, sync));
+        let tables = converter.and_then(|(mut converter, rest)| {
+            rest.into_iter().try_for_each(|place| converter.take_frame(place))?;
+            converter.finish(&self.catalog, sync)
+        });
         (self.info.end_ns, self.info.complete) = (Some(end_ns), complete);
         let replaced = tables.map_err(Error::io(&self.folder.path)).and_then(|tables| {
             write_json(&self.folder.info(), &PartInfo { tables: Some(tables), ..self.info.clone() })
@@ -105,5 +119,5 @@ impl PartWriter {
 
 fn yield_to_the_program() {
     // SAFETY: it takes a plain number. On Linux it changes the calling thread alone.
-    unsafe { libc::nice(10) };
+    unsafe { libc::nice(19) };
 }

@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use lanescope_model::{Batch, Catalog, NULL, Shape, Table};
+use lanescope_model::{Batch, Catalog, Shape, Table};
 
 use crate::folder::{self, PartFolder};
 use crate::group::{Bounds, Columns};
-use crate::journal::{self, Journal, Place};
+use crate::journal::{self, Decoded, Journal, Place};
 use crate::tables::TableFile;
 use crate::{Error, PartInfo};
 
@@ -101,11 +101,11 @@ impl Recording {
         let (path, loaded) = match &group.source {
             Source::Parquet(file, number) => (&file.path, file.load(*number, schema, positions)),
             Source::Journal(file, place) => {
-                let mut batch = Batch::default();
-                let loaded = journal::read_frame(&file.0, *place, &mut batch).map(|_| {
-                    let rows = || batch.cells(table).chunks_exact(schema.width());
-                    let column = |&position: &usize| (position, rows().map(|row| row[position]).collect());
-                    Columns { rows: rows().len(), loaded: positions.iter().map(column).collect() }
+                let mut decoded = Decoded::default();
+                let loaded = journal::read_frame(&file.0, *place, &mut decoded).map(|_| {
+                    let mut columns = decoded.tables.swap_remove(table as usize);
+                    columns.loaded.retain(|(position, _)| positions.contains(position));
+                    columns
                 });
                 (&file.1, loaded)
             }
@@ -197,9 +197,6 @@ fn load_entities(file: &TableFile, group: usize, table: Table) -> io::Result<Bat
         batch.names = file.load_names(group)?;
         return Ok(batch);
     }
-    let columns = file.load(group, schema, &Vec::from_iter(0..schema.width()))?;
-    let cells = batch.cells_mut(table);
-    cells.resize(columns.rows * schema.width(), NULL);
-    cells.chunks_exact_mut(schema.width()).enumerate().for_each(|(index, row)| columns.fill(index, row));
+    file.load(group, schema, &Vec::from_iter(0..schema.width()))?.append_rows(table, &mut batch);
     Ok(batch)
 }

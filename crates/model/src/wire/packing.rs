@@ -92,7 +92,7 @@ pub(super) trait Packed: Sized {
 }
 
 macro_rules! packed {
-    ($($type:ty: |$value:ident| [$($word:expr),*], |[$($name:ident),*]| $unpack:expr $(, slots $slots:expr)?;)*) => {$(
+    ($($type:ty: |$value:ident| [$($word:expr),*], |[$($name:ident),*]| $unpack:expr $(, slots [$($slot:expr),*])?;)*) => {$(
         impl Packed for $type {
             const WORDS: usize = [$(stringify!($name)),*].len();
 
@@ -112,7 +112,7 @@ macro_rules! packed {
                 #[inline(always)]
                 fn slots(&self, visit: &mut impl FnMut(Slot)) {
                     let $value = *self;
-                    $slots.into_iter().for_each(visit);
+                    $(visit($slot);)*
                 }
             )?
         }
@@ -199,6 +199,13 @@ macro_rules! records {
 
             impl $name {
                 const BODY_WORDS: usize = 0 $(+ <$type>::WORDS)*;
+
+                /// `None` if `record` is of another kind. For a frequent record it is quicker than `Any`.
+                #[inline(always)]
+                pub fn parse(record: &[u64]) -> Option<Self> {
+                    let [head, _time, body @ ..] = record else { return None };
+                    if Head(*head).kind() == Kind::$name as u8 { Self::decode(Head(*head), body) } else { None }
+                }
 
                 #[inline(always)]
                 fn decode(head: Head, _body: &[u64]) -> Option<Self> {

@@ -1,6 +1,10 @@
 //! The bytes of one frame. Tables and columns go by name, so that later versions can add to them.
 
+use std::sync::Arc;
+
 use lanescope_model::{Batch, NULL, NameId, Table};
+
+use crate::group::Columns;
 
 pub(super) const MAGIC: [u8; 4] = *b"LSJ1";
 /// The magic, then the payload's length and CRC-32.
@@ -8,6 +12,9 @@ pub(super) const HEADER_BYTES: usize = 12;
 /// Over a hundred times what the writer puts in a frame. A constant column takes two bytes whatever its
 /// length, so the length of the frame does not bound this.
 const MAX_CELLS: u64 = 1 << 26;
+
+const BLOCK_ROWS: usize = 128;
+const MAX_NUMBER_BYTES: usize = 10;
 
 const CONSTANT: u8 = 0;
 const DIFFERENCES: u8 = 1;
@@ -54,9 +61,11 @@ pub(super) fn encode(
         put_text(out, schema.name);
         put_number(out, (cells.len() / schema.width()) as u64);
         put_number(out, schema.width() as u64);
-        for (position, column) in schema.columns.iter().enumerate() {
+        for (position, (column, difference)) in
+            schema.columns.iter().zip(variation(cells, schema.width())).enumerate()
+        {
             put_text(out, column.name);
-            put_column(out, cells[position..].iter().step_by(schema.width()).copied());
+            put_column(out, cells, schema.width(), position, difference != 0);
         }
     }
     let (length, checksum) = ((out.len() - HEADER_BYTES) as u32, crc32fast::hash(&out[HEADER_BYTES..]));
@@ -64,31 +73,57 @@ pub(super) fn encode(
     Place { offset: at + HEADER_BYTES as u64, length, checksum }
 }
 
-fn put_column(out: &mut Vec<u8>, cells: impl Iterator<Item = i64> + Clone) {
-    let first = cells.clone().next().unwrap_or(0);
-    if cells.clone().all(|cell| cell == first) {
+fn put_column(out: &mut Vec<u8>, cells: &[i64], width: usize, position: usize, varies: bool) {
+    if !varies {
         out.push(CONSTANT);
-        return put_signed(out, first);
+        return put_number(out, zigzag(cells[position]));
     }
     out.push(DIFFERENCES);
-    cells.fold(0, |previous: i64, cell| {
-        put_signed(out, cell.wrapping_sub(previous));
-        cell
-    });
-}
-
-#[inline(always)]
-fn put_signed(out: &mut Vec<u8>, value: i64) {
-    put_number(out, ((value << 1) ^ (value >> 63)) as u64);
-}
-
-#[inline(always)]
-fn put_number(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
+    // Filling a block and copying it is twice as quick as pushing each byte.
+    let (mut block, mut previous) = ([0; BLOCK_ROWS * MAX_NUMBER_BYTES], 0i64);
+    for rows in cells.chunks(BLOCK_ROWS * width) {
+        let mut length = 0;
+        for row in rows.chunks_exact(width) {
+            length = write_number(&mut block, length, zigzag(row[position].wrapping_sub(previous)));
+            previous = row[position];
+        }
+        out.extend_from_slice(&block[..length]);
     }
-    out.push(value as u8);
+}
+
+/// For each column, something other than zero if its cells are not all the same.
+fn variation(cells: &[i64], width: usize) -> Vec<i64> {
+    let mut differences = vec![0; width];
+    for row in cells.chunks_exact(width) {
+        differences
+            .iter_mut()
+            .zip(row)
+            .zip(cells)
+            .for_each(|((difference, cell), first)| *difference |= cell ^ first);
+    }
+    differences
+}
+
+#[inline(always)]
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+/// Returns the position after it.
+#[inline(always)]
+fn write_number(bytes: &mut [u8], mut at: usize, mut value: u64) -> usize {
+    while value >= 0x80 {
+        bytes[at] = value as u8 | 0x80;
+        (at, value) = (at + 1, value >> 7);
+    }
+    bytes[at] = value as u8;
+    at + 1
+}
+
+fn put_number(out: &mut Vec<u8>, value: u64) {
+    let mut bytes = [0; MAX_NUMBER_BYTES];
+    let length = write_number(&mut bytes, 0, value);
+    out.extend_from_slice(&bytes[..length]);
 }
 
 fn put_text(out: &mut Vec<u8>, text: &str) {
@@ -96,30 +131,45 @@ fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend_from_slice(text.as_bytes());
 }
 
-/// Adds a payload's rows to `batch`, and says whether it is provisional. `None` if it is malformed.
-pub(super) fn decode(payload: &[u8], batch: &mut Batch) -> Option<bool> {
+/// The rows of one or more frames.
+pub(crate) struct Decoded {
+    pub(crate) names: Vec<(NameId, Arc<str>)>,
+    /// By table, with every column.
+    pub(crate) tables: Vec<Columns>,
+}
+
+impl Default for Decoded {
+    fn default() -> Self {
+        Self {
+            names: Vec::new(),
+            tables: Table::ALL.iter().map(|table| Columns::empty(table.schema())).collect(),
+        }
+    }
+}
+
+/// Adds a payload's rows to `decoded`, and says whether it is provisional. `None` if it is malformed.
+pub(super) fn decode(payload: &[u8], decoded: &mut Decoded) -> Option<bool> {
     let mut input = Input(payload);
     let provisional = input.byte()? == 1;
     for _ in 0..input.number()? {
-        batch.names.push((NameId(input.number()? as i64), input.text()?.into()));
+        decoded.names.push((NameId(input.number()? as i64), input.text()?.into()));
     }
     let mut budget = MAX_CELLS;
     while !input.0.is_empty() {
         let table = Table::named(input.text()?).filter(|&table| table != Table::Names);
         let (rows, columns) = (input.number()?, input.number()?);
-        let width = table.map_or(1, |table| table.schema().width());
-        budget = budget.checked_sub(rows.checked_mul(columns.max(width as u64))?)?;
-        let mut unknown = Vec::new();
-        let cells = table.map_or(&mut unknown, |table| batch.cells_mut(table));
-        let base = cells.len();
-        cells.resize(base + rows as usize * width, NULL);
+        let mut unknown = Columns::default();
+        let target = table.map_or(&mut unknown, |table| &mut decoded.tables[table as usize]);
+        budget = budget.checked_sub(rows.checked_mul(columns.max(target.loaded.len() as u64).max(1))?)?;
         for _ in 0..columns {
             let name = input.text()?;
             match table.and_then(|table| table.schema().position(name)) {
-                Some(position) => input.column(cells[base..].iter_mut().skip(position).step_by(width))?,
-                None => input.column(vec![0; rows as usize].iter_mut())?,
+                Some(position) => input.column(rows as usize, &mut target.loaded[position].1)?,
+                None => input.column(rows as usize, &mut Vec::new())?,
             }
         }
+        target.rows += rows as usize;
+        target.loaded.iter_mut().for_each(|(_, cells)| cells.resize(target.rows, NULL));
     }
     Some(provisional)
 }
@@ -156,18 +206,19 @@ impl<'a> Input<'a> {
         str::from_utf8(self.0.split_off(..length)?).ok()
     }
 
-    fn column<'c>(&mut self, cells: impl Iterator<Item = &'c mut i64>) -> Option<()> {
+    fn column(&mut self, rows: usize, cells: &mut Vec<i64>) -> Option<()> {
+        let start = cells.len();
         match self.byte()? {
-            CONSTANT => {
-                let value = self.signed()?;
-                cells.for_each(|cell| *cell = value);
-            }
+            CONSTANT => cells.resize(start + rows, self.signed()?),
             DIFFERENCES => {
-                let mut value = 0i64;
-                for cell in cells {
-                    value = value.wrapping_add(self.signed()?);
+                cells.resize(start + rows, 0);
+                // A local copy stays in registers.
+                let (mut input, mut value) = (Input(self.0), 0i64);
+                for cell in &mut cells[start..] {
+                    value = value.wrapping_add(input.signed()?);
                     *cell = value;
                 }
+                *self = input;
             }
             _ => return None,
         }

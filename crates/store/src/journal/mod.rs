@@ -7,6 +7,6 @@ mod frame;
 mod reader;
 mod writer;
 
-pub(crate) use frame::Place;
+pub(crate) use frame::{Decoded, Place};
 pub(crate) use reader::{Journal, read_frame};
 pub(crate) use writer::JournalWriter;

@@ -6,19 +6,19 @@ use std::os::unix::fs::FileExt;
 
 use lanescope_model::{Batch, Catalog, Shape, Table};
 
-use super::frame::{self, HEADER_BYTES, MAGIC, Place};
+use super::frame::{self, Decoded, HEADER_BYTES, MAGIC, Place};
 use crate::group::Bounds;
 
 const MAX_FRAME_BYTES: u32 = 1 << 30;
 
-/// Adds a frame's rows to `batch`, and says whether it is provisional.
-pub(crate) fn read_frame(file: &File, place: Place, batch: &mut Batch) -> io::Result<bool> {
+/// Adds a frame's rows to `decoded`, and says whether it is provisional.
+pub(crate) fn read_frame(file: &File, place: Place, decoded: &mut Decoded) -> io::Result<bool> {
     let mut payload = vec![0; place.length as usize];
     file.read_exact_at(&mut payload, place.offset)?;
     if crc32fast::hash(&payload) != place.checksum {
         return Err(io::Error::other("a checksum does not match"));
     }
-    frame::decode(&payload, batch).ok_or_else(|| io::Error::other("a frame is malformed"))
+    frame::decode(&payload, decoded).ok_or_else(|| io::Error::other("a frame is malformed"))
 }
 
 /// What one pass over a journal finds.
@@ -33,33 +33,32 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) fn index(file: &File, catalog: &mut Catalog) -> io::Result<Self> {
         let length = file.metadata()?.len();
-        let (mut journal, mut batch) = (Self::default(), Batch::default());
+        let mut journal = Self::default();
         let (mut at, mut good_until, mut settled_groups) = (0, 0, 0);
         while at + HEADER_BYTES as u64 <= length {
             let mut header = [0; HEADER_BYTES];
             file.read_exact_at(&mut header, at)?;
-            batch.clear();
+            let mut decoded = Decoded::default();
             let place =
                 Place::from_header(&header, at).filter(|p| p.end() <= length && p.length <= MAX_FRAME_BYTES);
             let Some((place, provisional)) =
-                place.and_then(|p| Some((p, read_frame(file, p, &mut batch).ok()?)))
+                place.and_then(|p| Some((p, read_frame(file, p, &mut decoded).ok()?)))
             else {
                 at = next_magic(file, at + 1, length)?;
                 continue;
             };
-            catalog.absorb(&batch);
             journal.groups.truncate(settled_groups);
-            for &table in Table::ALL.iter().filter(|table| table.schema().shape != Shape::Entity) {
-                let (schema, cells) = (table.schema(), batch.cells(table));
-                if !cells.is_empty() {
-                    journal.groups.push((
-                        table,
-                        place,
-                        cells.len() / schema.width(),
-                        Bounds::of(schema, cells),
-                    ));
+            let mut entities = Batch::default();
+            entities.names = decoded.names;
+            for (&table, columns) in
+                Table::ALL.iter().zip(&decoded.tables).filter(|(_, columns)| columns.rows > 0)
+            {
+                match table.schema().shape {
+                    Shape::Entity => columns.append_rows(table, &mut entities),
+                    shape => journal.groups.push((table, place, columns.rows, Bounds::of(shape, columns))),
                 }
             }
+            catalog.absorb(&entities);
             if !provisional {
                 settled_groups = journal.groups.len();
             }

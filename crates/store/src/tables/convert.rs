@@ -5,11 +5,12 @@ use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
 
-use lanescope_model::{Batch, Catalog, Shape, Table};
+use lanescope_model::{Catalog, Shape, Table};
 
 use super::writer::{TableWriter, draft_path};
 use crate::folder::PartFolder;
-use crate::journal::{Place, read_frame};
+use crate::group::Columns;
+use crate::journal::{Decoded, Place, read_frame};
 
 /// Large enough to compress well and keep the footer short; small enough to load several at once.
 const GROUP_ROWS: usize = 1 << 16;
@@ -18,13 +19,13 @@ const GROUP_NAMES: usize = 1 << 10;
 pub(crate) struct Converter {
     folder: PartFolder,
     journal: File,
-    waiting: Batch,
+    waiting: Decoded,
     writers: BTreeMap<Table, TableWriter>,
 }
 
 impl Converter {
     pub(crate) fn new(folder: PartFolder, journal: File) -> Self {
-        Self { folder, journal, waiting: Batch::default(), writers: BTreeMap::new() }
+        Self { folder, journal, waiting: Decoded::default(), writers: BTreeMap::new() }
     }
 
     pub(crate) fn take_frame(&mut self, place: Place) -> io::Result<()> {
@@ -33,8 +34,8 @@ impl Converter {
         self.waiting.names.clear();
         for &table in Table::ALL {
             if table.schema().shape == Shape::Entity {
-                self.waiting.cells_mut(table).clear();
-            } else if self.waiting.cells(table).len() >= GROUP_ROWS * table.schema().width() {
+                self.waiting.tables[table as usize].clear();
+            } else if self.waiting.tables[table as usize].rows >= GROUP_ROWS {
                 self.write_waiting(table)?;
             }
         }
@@ -43,10 +44,13 @@ impl Converter {
 
     /// Returns each table that has rows, with the checksum of its footer.
     pub(crate) fn finish(mut self, catalog: &Catalog, sync: bool) -> io::Result<BTreeMap<String, u32>> {
-        let mut entities = catalog.to_batch();
+        let entities = catalog.to_batch();
         for &table in Table::ALL {
-            self.waiting.cells_mut(table).append(entities.cells_mut(table));
             self.write_waiting(table)?;
+            for cells in entities.cells(table).chunks(GROUP_ROWS * table.schema().width()) {
+                writer(&mut self.writers, &self.folder, table)?
+                    .write_rows(&Columns::from_rows(table.schema(), cells))?;
+            }
         }
         for names in entities.names.chunks(GROUP_NAMES) {
             writer(&mut self.writers, &self.folder, Table::Names)?.write_names(names)?;
@@ -58,10 +62,11 @@ impl Converter {
     }
 
     fn write_waiting(&mut self, table: Table) -> io::Result<()> {
-        for cells in self.waiting.cells(table).chunks(4 * GROUP_ROWS * table.schema().width()) {
-            writer(&mut self.writers, &self.folder, table)?.write_rows(cells)?;
+        let columns = &mut self.waiting.tables[table as usize];
+        if columns.rows > 0 {
+            writer(&mut self.writers, &self.folder, table)?.write_rows(columns)?;
         }
-        self.waiting.cells_mut(table).clear();
+        columns.clear();
         Ok(())
     }
 

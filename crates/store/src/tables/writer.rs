@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lanescope_model::{NULL, NameId, Schema, Shape, Table};
+use lanescope_model::{Column, NameId, Schema, Shape, Table};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use parquet::errors::Result;
@@ -15,7 +15,7 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter, Serial
 use parquet::schema::parser::parse_message_type;
 
 use super::{GroupIndex, INDEX_KEY, byte_range, read_footer, read_range};
-use crate::group::Bounds;
+use crate::group::{Bounds, Columns};
 
 pub(super) struct TableWriter {
     schema: &'static Schema,
@@ -34,23 +34,27 @@ impl TableWriter {
         let schema = table.schema();
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-            .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_write_batch_size(1 << 14)
             .set_data_page_row_count_limit(usize::MAX);
         let mut fields = String::new();
         for column in schema.columns {
-            fields +=
-                &format!("{} int64 {};", if column.nullable { "optional" } else { "required" }, column.name);
-            // The other columns repeat a few values in a pattern, which zstd finds best in plain form.
+            fields += &format!(
+                "{} int64 {};",
+                if null_of(column).is_some() { "optional" } else { "required" },
+                column.name
+            );
+            // The other columns repeat a few values, and get dictionaries.
             if column.drifts || matches!(column.name, "track" | "start_ns" | "duration_ns") {
-                properties =
-                    properties.set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
+                properties = properties
+                    .set_column_dictionary_enabled(column.name.into(), false)
+                    .set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
             }
         }
         if table == Table::Names {
             fields += "required binary text (STRING);";
+            properties = properties.set_dictionary_enabled(false);
         }
         // Other engines skip row groups by these.
         properties = properties.set_column_statistics_enabled("start_ns".into(), EnabledStatistics::Chunk);
@@ -61,28 +65,34 @@ impl TableWriter {
         Ok(Self { schema, parquet, index: Vec::new(), path })
     }
 
-    /// Writes whole rows as one row group, sorted by track and start if they have those.
-    pub(super) fn write_rows(&mut self, cells: &[i64]) -> Result<()> {
-        let (schema, width) = (self.schema, self.schema.width());
-        let is_timed = schema.shape != Shape::Entity;
-        let order =
-            if is_timed { sorted_order(cells, width) } else { (0..(cells.len() / width) as u32).collect() };
+    /// Writes one row group, sorted by track and start if the table has those.
+    pub(super) fn write_rows(&mut self, columns: &Columns) -> Result<()> {
+        let shape = self.schema.shape;
+        let (order, bounds) = match shape {
+            Shape::Entity => ((0..columns.rows as u32).collect(), Bounds::NONE),
+            _ => (sorted_order(columns), Bounds::of(shape, columns)),
+        };
         let mut group = self.parquet.next_row_group()?;
-        let (mut values, mut levels) = (Vec::with_capacity(order.len()), Vec::new());
-        for (position, column) in schema.columns.iter().enumerate() {
+        let (mut values, mut levels) = (Vec::with_capacity(columns.rows), Vec::new());
+        for (position, column) in self.schema.columns.iter().enumerate() {
+            let (cells, null) = (columns.cells(position), null_of(column));
             values.clear();
-            values.extend(order.iter().map(|&row| cells[row as usize * width + position]));
-            if column.nullable {
-                levels.clear();
-                levels.extend(values.iter().map(|&cell| i16::from(cell != NULL)));
-                values.retain(|&cell| cell != NULL);
+            levels.clear();
+            if null.is_some_and(|null| cells.iter().all(|&cell| cell == null)) {
+                levels.resize(columns.rows, 0);
+            } else {
+                values.extend(order.iter().map(|&row| cells[row as usize]));
+                if let Some(null) = null {
+                    levels.extend(values.iter().map(|&cell| i16::from(cell != null)));
+                    values.retain(|&cell| cell != null);
+                }
             }
             let mut writer = next_column(&mut group)?;
-            writer.typed::<Int64Type>().write_batch(&values, column.nullable.then_some(&levels), None)?;
+            writer.typed::<Int64Type>().write_batch(&values, null.map(|_| &levels[..]), None)?;
             writer.close()?;
         }
         let range = byte_range(&*group.close()?);
-        self.add_to_index(range, if is_timed { Bounds::of(schema, cells) } else { Bounds::NONE })
+        self.add_to_index(range, bounds)
     }
 
     pub(super) fn write_names(&mut self, names: &[(NameId, Arc<str>)]) -> Result<()> {
@@ -119,15 +129,20 @@ impl TableWriter {
     }
 }
 
+/// The cell that is stored as null. The columns that every row has are required, which reads faster.
+fn null_of(column: &Column) -> Option<i64> {
+    column.absent.filter(|_| !matches!(column.name, "id" | "track" | "name"))
+}
+
 fn next_column<'a>(group: &'a mut SerializedRowGroupWriter<File>) -> Result<SerializedColumnWriter<'a>> {
     Ok(group.next_column()?.ok_or_else(|| io::Error::other("the schema has too few columns"))?)
 }
 
 /// Row numbers by track, then start. Spans arrive as they end, so each track's are nearly in order:
 /// an insertion sort does it in a pass, unless it finds that it has too far to go.
-fn sorted_order(cells: &[i64], width: usize) -> Vec<u32> {
-    let rows = cells.chunks_exact(width).zip(0..);
-    let mut keys: Vec<_> = rows.map(|(row, index)| (row[Schema::TRACK], row[Schema::START], index)).collect();
+fn sorted_order(columns: &Columns) -> Vec<u32> {
+    let rows = columns.cells(Schema::TRACK).iter().zip(columns.cells(Schema::START)).zip(0..);
+    let mut keys: Vec<_> = rows.map(|((&track, &start), index)| (track, start, index)).collect();
     keys.sort_by_key(|&(track, ..)| track);
     let mut moves_left = 8 * keys.len();
     for next in 1..keys.len() {

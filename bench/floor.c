@@ -1,0 +1,38 @@
+/* The least that a tracer built on CUPTI can cost: it asks for kernels, copies and memsets, and throws
+ * the records away. FLOOR_WHOLE_GRAPHS=1 asks for graphs whole. */
+#include <cupti.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { BUFFER_BYTES = 4 << 20 };
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* A list, linked through each buffer's first word. */
+static void *spare;
+
+static void on_request(uint8_t **buffer, size_t *size, size_t *max_records) {
+    pthread_mutex_lock(&lock);
+    *buffer = spare ? spare : calloc(1, BUFFER_BYTES);
+    spare = *(void **)*buffer;
+    pthread_mutex_unlock(&lock);
+    *size = BUFFER_BYTES;
+    *max_records = 0;
+}
+
+static void on_completion(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
+    pthread_mutex_lock(&lock);
+    *(void **)buffer = spare;
+    spare = buffer;
+    pthread_mutex_unlock(&lock);
+}
+
+static void at_exit(void) { cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
+
+int InitializeInjection(void) {
+    if (cuptiActivityRegisterCallbacks(on_request, on_completion) ||
+        cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
+        cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET) ||
+        (getenv("FLOOR_WHOLE_GRAPHS") && cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)))
+        abort();
+    atexit(at_exit);
+    return 1;
+}

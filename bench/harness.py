@@ -1,0 +1,101 @@
+"""Builds and runs the workloads, for the benchmark and for the checks on a GPU."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "workloads"
+CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+TIMEOUT_S = 120
+
+Word = str | Path
+
+
+@dataclass
+class Run:
+    status: int
+    wall_s: float
+    peak_rss_bytes: int
+    #: The `key=value` words that the program printed.
+    printed: dict[str, str]
+    output: str
+
+    def number(self, key: str) -> float:
+        return float(self.printed[key])
+
+    def checked(self) -> "Run":
+        if self.status != 0 or self.printed.get("check", "ok") != "ok":
+            raise RuntimeError(f"status {self.status}:\n{self.output[-2000:]}")
+        return self
+
+
+class Harness:
+    def __init__(self, lanescope: Path, scratch: Path) -> None:
+        self.lanescope, self.scratch = lanescope.resolve(), scratch
+        # Without a bytecode cache, importing PyTorch takes three times as long.
+        self.environment = {**os.environ, "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", str(scratch))}
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def run(self, command: Sequence[Word], environment: Mapping[str, Word] | None = None) -> Run:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            ["timeout", "--kill-after=5", str(TIMEOUT_S), *command],
+            cwd=self.scratch,
+            env={**self.environment, **(environment or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            assert process.stdout
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        printed = dict(word.split("=", 1) for word in output.split() if "=" in word)
+        wall_s = time.perf_counter() - start
+        return Run(os.waitstatus_to_exitcode(status), wall_s, usage.ru_maxrss * 1024, printed, output)
+
+    def record(
+        self, name: str, command: Sequence[Word], *flags: str, environment: Mapping[str, Word] | None = None
+    ) -> Run:
+        shutil.rmtree(self.scratch / name, ignore_errors=True)
+        return self.run([self.lanescope, "record", "-o", name, *flags, "--", *command], environment)
+
+    def report(self, name: str) -> Any:
+        return json.loads(self.run([self.lanescope, "report", name, "--json"]).checked().output)
+
+    def bytes_on_disk(self, pattern: str) -> int:
+        found = [path for top in self.scratch.glob(pattern) for path in [top, *top.rglob("*")]]
+        return sum(path.stat().st_size for path in found if path.is_file())
+
+    def cuda_programs(self, names: Iterable[str]) -> None:
+        def build(name: str) -> None:
+            source, stubs = WORKLOADS / "cuda" / f"{name}.cu", f"-L{CUDA}/lib64/stubs"
+            self.run([CUDA / "bin/nvcc", "-O2", "-arch=native", source, "-o", name, stubs, "-lcuda", "-ldl"]).checked()
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(build, [name for name in names if not (self.scratch / name).exists()]))
+
+    def cupti_library(self, source: Path) -> Path:
+        library = self.scratch / f"{source.stem}.so"
+        includes = [f"-I{CUDA}/{folder}" for folder in ["include", "extras/CUPTI/include"]]
+        folders = [f"{CUDA}/lib64", f"{CUDA}/extras/CUPTI/lib64"]
+        links = [flag for folder in folders for flag in [f"-L{folder}", f"-Wl,-rpath,{folder}"]]
+        links += [f"-L{CUDA}/lib64/stubs", "-lcupti", "-lcuda"]
+        self.run(["cc", "-O2", "-shared", "-fPIC", *includes, source, "-o", library, *links]).checked()
+        return library
+
+
+def python(script: Path, *arguments: str) -> list[Word]:
+    return [sys.executable, script, *arguments]
+
+
+def has_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
