@@ -44,7 +44,9 @@ class Checks(Harness):
         expect("work without a launch", report["gpu"]["work_without_launch"], 0)
         return run, report
 
-    def totals(self, name: str, command: Sequence[Word], *flags: str, environment: Mapping[str, Word] | None = None) -> str:
+    def totals(
+        self, name: str, command: Sequence[Word], *flags: str, environment: Mapping[str, Word] | None = None
+    ) -> str:
         run, report = self.whole(name, command, *flags, environment=environment)
         found = {"kernels": report["gpu"]["kernel_count"], "memcpys": report["gpu"]["copy_count"]}
         found |= {"memsets": report["gpu"]["memset_count"], "nvtx_ranges": sum(r["count"] for r in report["ranges"])}
@@ -62,7 +64,9 @@ class Checks(Harness):
 
     def graphs(self) -> str:
         totals = self.totals("nodes", ["./graph_replay"])
-        expect("the cheaper mode is named", any("--graphs whole" in hint for hint in self.report("nodes")["hints"]), True)
+        expect(
+            "the cheaper mode is named", any("--graphs whole" in hint for hint in self.report("nodes")["hints"]), True
+        )
         run, report = self.whole("graphs", ["./graph_replay"], "--graphs", "whole")
         expect("graph runs", report["gpu"]["whole_graph_count"], run.number("graph_launches"))
         return totals
@@ -70,15 +74,27 @@ class Checks(Harness):
     def features(self, name: str, environment: Mapping[str, Word] | None = None) -> str:
         run, report = self.whole(name, ["./features"], environment=environment)
         expect("kernels", report["gpu"]["kernel_count"], run.number("kernels"))
-        expect("copies and memsets", sum(c["count"] for c in report["copies"]), run.number("memcpys") + run.number("memsets"))
+        expect(
+            "copies and memsets",
+            sum(c["count"] for c in report["copies"]),
+            run.number("memcpys") + run.number("memsets"),
+        )
         shaped = named(report["kernels"], "shaped")["variants"][0]
         shape = [shaped[key] for key in ["grid", "block", "static_shared_bytes", "dynamic_shared_bytes"]]
         expect("launch configuration", shape, [[2, 3, 4], [32, 2, 1], 1024, 2048])
-        expect("time of the capture", named(report["ranges"], "capture")["gpu_ns"], named(report["kernels"], "captured")["total_ns"])
+        expect(
+            "time of the capture",
+            named(report["ranges"], "capture")["gpu_ns"],
+            named(report["kernels"], "captured")["total_ns"],
+        )
         calls = self.table(name, "calls")
         streams = {call["id"]: call["stream"] for call in calls}
         plain = [kernel for kernel in self.table(name, "kernels") if kernel["graph"] is None]
-        expect("streams of launches", [streams[kernel["launch"]] for kernel in plain], [kernel["track"] for kernel in plain])
+        expect(
+            "streams of launches",
+            [streams[kernel["launch"]] for kernel in plain],
+            [kernel["track"] for kernel in plain],
+        )
         events = [(call["role"], call["event"]) for call in calls if call["event"]]
         expect("record, wait, synchronize", events, [(8, 1), (9, 1), (7, 1)])
         expect("peak memory", report["gpu"]["peak_memory_bytes"], run.number("peak_bytes"))
@@ -90,7 +106,11 @@ class Checks(Harness):
         timed, launches = report["gpu"]["kernel_count"], run.number("launches")
         expect("launches", named(report["calls"], "cuLaunchKernel")["count"], launches)
         expect("timed and untimed", timed + report["gpu"]["unfinished_launches"], launches)
-        expect("all that ended 250 ms before", run.number("ended_250ms_before") <= timed <= run.number("ended_at_kill"), True)
+        expect(
+            "all that ended 250 ms before",
+            run.number("ended_250ms_before") <= timed <= run.number("ended_at_kill"),
+            True,
+        )
         states = [(row["name"].split("(")[0], row["state"], row["count"]) for row in report["unfinished"]]
         if mode == "spin":
             expect("states", states, [("spinner", "unfinished", 1), ("work", "unconfirmed", 10)])
@@ -128,11 +148,17 @@ class Checks(Harness):
             "train_step": python(TRAIN_STEP, "--steps", "2", "--warmup", "1"),
         }
         for name, command in programs.items():
-            environment: dict[str, Word] = {"CUDA_INJECTION64_PATH": library, "NVTX_INJECTION64_PATH": library, "CAPTURE": "log"}
+            environment: dict[str, Word] = {
+                "CUDA_INJECTION64_PATH": library,
+                "NVTX_INJECTION64_PATH": library,
+                "CAPTURE": "log",
+            }
             run = self.run(command, environment | ({"CAPTURE_WHOLE_GRAPHS": "1"} if name == "graph_whole" else {}))
             expect(f"status of {name}, which printed {run.output}", run.status, -9 if name == "killed_spin" else 0)
             truth = " ".join(f"{key}={value}" for key, value in run.printed.items())
-            (folder / f"{name}.gz").write_bytes(gzip.compress(f"truth {truth}\n".encode() + (self.scratch / "log").read_bytes(), mtime=0))
+            (folder / f"{name}.gz").write_bytes(
+                gzip.compress(f"truth {truth}\n".encode() + (self.scratch / "log").read_bytes(), mtime=0)
+            )
         return str(folder)
 
 
@@ -159,7 +185,9 @@ def main() -> int:
             "launch_storm": partial(gpu.totals, "storm", ["./launch_storm"]),
             "launch_storm, 4 threads": partial(gpu.totals, "threads", ["./launch_storm", "500000", "4"]),
             "launch_storm, all calls": partial(gpu.totals, "all", ["./launch_storm", "20000", "2"], "--api", "all"),
-            "launch_storm, plain flushes": partial(gpu.totals, "plain", ["./launch_storm", "100000"], environment={"LANESCOPE_CUPTI_SCAN": "0"}),
+            "launch_storm, plain flushes": partial(
+                gpu.totals, "plain", ["./launch_storm", "100000"], environment={"LANESCOPE_CUPTI_SCAN": "0"}
+            ),
             "launch_storm, no preload": partial(gpu.totals, "unloaded", ["./launch_storm", "1000"], "--no-preload"),
             "clocks": gpu.causality,
             "graph_replay": gpu.graphs,
@@ -169,7 +197,9 @@ def main() -> int:
         }
         for number, library in enumerate(arguments.cupti):
             other = {"LANESCOPE_CUPTI": library.resolve()}
-            alone[f"{library}, launch_storm"] = partial(gpu.totals, f"storm{number}", ["./launch_storm", "50000", "2"], environment=other)
+            alone[f"{library}, launch_storm"] = partial(
+                gpu.totals, f"storm{number}", ["./launch_storm", "50000", "2"], environment=other
+            )
             alone[f"{library}, features"] = partial(gpu.features, f"features{number}", other)
         together: dict[str, Callable[[], str]] = {"train_step": gpu.train_step}
         together |= {name: partial(gpu.framework, name) for name in FRAMEWORKS}

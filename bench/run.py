@@ -100,7 +100,8 @@ def startup(bench: Bench) -> None:
 
 
 def ranges(bench: Bench) -> None:
-    headers = [path for site in [*sys.path, ROOT / "target/tools/cuda-13.0"] for path in Path(site).glob("nvidia/*/include/nvtx3")]
+    sites = [*map(Path, sys.path), ROOT / "target/tools/cuda-13.0"]
+    headers = [path for site in sites for path in site.glob("nvidia/*/include/nvtx3")]
     if not headers:
         print("\nranges: left out; `pip install nvidia-nvtx` brings the headers that it needs")
         return
@@ -109,7 +110,10 @@ def ranges(bench: Bench) -> None:
     variants = {"two rdtsc": bench.plain(["./ticks"]), "lanescope": bench.recorded(["./ranges"])}
     columns: dict[str, tuple[Column, int]] = {
         "CPU ns a range": (lambda s, _: s.run.number("ns_per_pair"), 1),
-        "over two rdtsc": (lambda s, peers: s.run.number("ns_per_pair") - peers["two rdtsc"].run.number("ns_per_pair"), 1),
+        "over two rdtsc": (
+            lambda s, peers: s.run.number("ns_per_pair") - peers["two rdtsc"].run.number("ns_per_pair"),
+            1,
+        ),
         "wall s": WALL,
         "bytes a range": (lambda s, _: s.disk_bytes / 1e7, 1),
     }
@@ -166,7 +170,9 @@ def train_step(bench: Bench) -> None:
 def train_large(bench: Bench) -> None:
     command = python(TRAIN_STEP, "--size", "large", "--steps", "10", "--warmup", "2")
     variants = {"bare": bench.plain(command), "lanescope": bench.recorded(command)}
-    bench.compare("`train_step.py --size large`", variants, {"loop s": LOOP, "x bare": times("bare"), "MiB more RSS": MORE_RSS})
+    bench.compare(
+        "`train_step.py --size large`", variants, {"loop s": LOOP, "x bare": times("bare"), "MiB more RSS": MORE_RSS}
+    )
 
 
 def alternate(bench: Bench) -> None:

@@ -13,10 +13,13 @@ pub(crate) fn hints(gpu: &GpuFigures, gpus_used: usize, copies: &[CopySummary]) 
     let nodes = gpu.graph_node_count.unwrap_or(0);
     let mut hints = Vec::new();
 
-    let node_cost = percent_of_span(nodes as f64 * NODE_COST_NS / gpus_used as f64);
+    // Long pauses, such as loading a model, would hide a cost that matters while the graphs run.
+    let working_ns =
+        gpu.time.busy_ns.unwrap_or(0) as f64 + gpu.time.idle_in_short_gaps_ns.unwrap_or(0) as f64;
+    let node_cost = (100.0 * nodes as f64 * NODE_COST_NS / gpus_used as f64 / working_ns.max(1.0)).min(100.0);
     if node_cost >= 3.0 {
         hints.push(format!(
-            "tracing {nodes} graph nodes one by one probably took about {node_cost:.0}% of the GPU's active span; \
+            "tracing {nodes} graph nodes one by one probably took about {node_cost:.0}% of the GPU's working time; \
              `record --graphs whole` times each graph as one, at far less cost"
         ));
     }

@@ -139,10 +139,6 @@ impl Emitter {
         self.is_current() && self.lanes.iter().all(|lane| lane.has_context)
     }
 
-    pub(crate) fn count_lost(&self) {
-        self.lanes.iter().for_each(|lane| lane.writer.channel().count_dropped(1));
-    }
-
     /// Writes to a route that has just been taken off the list.
     pub(crate) fn emit_last(route: &Route, record: impl Record) {
         let (mut emitter, (_, mut routes)) = (Self::default(), routes::snapshot());

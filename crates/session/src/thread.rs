@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
+use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Label};
 
 use crate::emitter::OpenRange;
@@ -57,7 +58,11 @@ impl Thread {
         unsafe { *thread.errno = errno };
         match result {
             Ok(_) => _ = tls::replace(word),
-            Err(_) => thread.count_lost(),
+            Err(_) => {
+                let message = "threads stopped being recorded after a fault in lanescope; please report it";
+                // The thread's own state may be half changed.
+                let _ = catch_unwind(|| Emitter::default().notice(NoticeKind::Loss, message, 1));
+            }
         }
         result.ok()
     }
@@ -180,7 +185,9 @@ impl Thread {
     pub fn push(&mut self, domain: Domain, label: Label) -> u32 {
         let ranges = &self.context.ranges;
         if ranges.len() == MAX_DEPTH {
-            self.count_lost();
+            let message =
+                "ranges were nested more than 10,000 deep, and left out; look for a push with no pop";
+            self.notice(NoticeKind::Loss, message, 1);
             self.too_deep = self.too_deep.saturating_add(1);
             return (MAX_DEPTH as u32 - 1).saturating_add(self.too_deep);
         }

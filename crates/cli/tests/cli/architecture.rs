@@ -1,0 +1,35 @@
+//! What may run inside a profiled process.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use lanescope_testkit::{succeed, workspace};
+
+fn first_words(text: &str) -> BTreeSet<&str> {
+    text.lines().filter_map(|line| line.split(' ').next()).collect()
+}
+
+#[test]
+fn the_injected_library_depends_on_neither_storage_nor_symbols() {
+    let arguments = "tree --offline -p lanescope-agent --features preload --edges normal --prefix none";
+    let tree = succeed(Command::new(env!("CARGO")).current_dir(workspace()).args(arguments.split(' ')));
+    let (ours, others): (Vec<_>, Vec<_>) =
+        first_words(&tree).into_iter().partition(|name| name.starts_with("lanescope-"));
+    let expected = ["agent", "channel", "collate", "cuda", "cupti", "host", "model", "session"];
+    assert_eq!(ours, expected.map(|name| format!("lanescope-{name}")));
+    assert_eq!(others, ["libc", "memmap2", "regex-lite", "rustc-hash"]);
+}
+
+/// Each export hides the program's own function of that name.
+#[test]
+fn it_exports_only_what_it_means_to() {
+    let symbols = succeed(Command::new("nm").args([
+        "--dynamic",
+        "--defined-only",
+        "--portability",
+        env!("LANESCOPE_AGENT"),
+    ]));
+    let expected = "InitializeInjection InitializeInjectionNvtx2 lanescope_core cuptiSubscribe cuptiSubscribe_v2 \
+        pthread_create _exit _Exit roctxMarkA roctxNameOsThread roctxRangePop roctxRangePushA roctxRangeStartA roctxRangeStop";
+    assert_eq!(first_words(&symbols), expected.split(' ').collect());
+}

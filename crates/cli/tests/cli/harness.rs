@@ -1,0 +1,171 @@
+//! A folder to run the command in.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use lanescope_model::Row;
+use lanescope_store::{Order, Query, Recording};
+use lanescope_testkit::{compiler, skip, succeed, tool};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const LANESCOPE: &str = env!("CARGO_BIN_EXE_lanescope");
+
+pub(crate) fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)
+}
+
+pub(crate) struct Lab(TempDir);
+
+impl Lab {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With `./scenes` built in it.
+    pub(crate) fn with_scenes() -> Self {
+        let lab = Self::new();
+        lab.build(compiler(), &source("programs/scenes.c"), "scenes");
+        lab
+    }
+
+    pub(crate) fn build(&self, mut compiler: Command, source: &Path, name: &str) {
+        succeed(compiler.arg(source).arg("-o").arg(self.path(name)).arg("-ldl"));
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env("XDG_CACHE_HOME", self.path("cache")).env("LANESCOPE", LANESCOPE);
+        command
+    }
+
+    /// The words are split at spaces.
+    pub(crate) fn lanescope(&self, words: &str) -> Command {
+        let mut command = self.command(LANESCOPE);
+        command.args(words.split(' '));
+        command
+    }
+
+    /// Records into `out`, and returns the program's standard output and the report.
+    pub(crate) fn record(&self, words: &str) -> (String, Value) {
+        (succeed(&mut self.lanescope(&format!("record -o out {words}"))), self.report("out"))
+    }
+
+    pub(crate) fn report(&self, path: impl AsRef<Path>) -> Value {
+        serde_json::from_str(&succeed(self.lanescope("report --json").arg(path.as_ref()))).unwrap()
+    }
+
+    /// The rows of a table in `out`, by start, and the recording.
+    pub(crate) fn rows<R: Row>(&self) -> (Vec<R>, Recording) {
+        let recording = Recording::open(&self.path("out")).unwrap();
+        (Vec::from_iter(recording.ordered(&Query::default(), Order::Forwards)), recording)
+    }
+
+    /// Runs a script as root of new namespaces. `None`, and a skip, where the system forbids them.
+    pub(crate) fn in_namespaces(&self, flags: &[&str], script: &str) -> Option<Command> {
+        let unshare = |script| {
+            let mut command = self.command("unshare");
+            command.arg("--map-root-user").args(flags).args(["sh", "-ec", script]);
+            command
+        };
+        let is_allowed = unshare("true").output().is_ok_and(|output| output.status.success());
+        if !is_allowed {
+            skip("util-linux's unshare, and permission to make user namespaces");
+        }
+        is_allowed.then(|| unshare(script))
+    }
+
+    /// Asks DuckDB or Perfetto's schema: see `other_readers.py`.
+    pub(crate) fn other_reader(&self, arguments: &[&str]) -> Option<Value> {
+        let mut python = self.command("python3");
+        python.env("PYTHONPATH", tool("readers")?).arg(source("programs/other_readers.py")).args(arguments);
+        Some(serde_json::from_str(&succeed(&mut python)).unwrap())
+    }
+}
+
+/// The row of a report's list that has this name.
+pub(crate) fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {list}"))
+}
+
+pub(crate) fn sum(list: &Value, key: &str) -> i64 {
+    list.as_array().unwrap().iter().map(|row| row[key].as_i64().unwrap()).sum()
+}
+
+pub(crate) fn assert_whole(report: &Value) {
+    // Whether the program waits for room depends on how busy the machine is.
+    let warnings: Vec<_> = report["warnings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|w| !w.to_string().contains("for room"))
+        .collect();
+    assert!(report["complete"] == true && report["lost_records"] == 0 && warnings.is_empty(), "{warnings:?}");
+}
+
+pub(crate) fn assert_warns(report: &Value, words: &str) {
+    assert!(report["warnings"].to_string().contains(words), "no {words:?} in {}", report["warnings"]);
+}
+
+pub(crate) fn assert_fails(output: &Output, status: i32, words: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(status) && message.contains(words) && output.stdout.is_empty(),
+        "{}: {message}",
+        output.status
+    );
+}
+
+pub(crate) fn wait_until(mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A scene that has said that it is ready, in a process group of its own.
+pub(crate) struct Waiting {
+    pub(crate) child: Child,
+    pub(crate) stdout: BufReader<ChildStdout>,
+}
+
+impl Waiting {
+    pub(crate) fn start(mut command: Command) -> Self {
+        let piped =
+            command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped.spawn().unwrap();
+        let (mut stdout, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        stdout.read_line(&mut line).unwrap();
+        assert!(line.starts_with("ready"), "{:?}", child.wait_with_output());
+        Self { child, stdout }
+    }
+
+    pub(crate) fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
+    /// Lets the scene go on, and returns the rest of its output once it has ended.
+    pub(crate) fn finish(mut self) -> Output {
+        let _ = std::io::Write::write_all(self.child.stdin.as_mut().unwrap(), b"\n");
+        let stdout = std::io::read_to_string(self.stdout).unwrap().into_bytes();
+        Output { stdout, ..self.child.wait_with_output().unwrap() }
+    }
+}
+
+/// A negative `pid` names a process group.
+pub(crate) fn send(pid: i32, signal: i32) {
+    // SAFETY: it takes plain numbers.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}

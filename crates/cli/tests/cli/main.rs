@@ -1,0 +1,10 @@
+//! The real command, on real processes. One binary, since each would take a link of its own.
+
+mod annotations;
+mod architecture;
+mod damage;
+mod formats;
+mod harness;
+mod replay;
+mod survival;
+mod usage;

@@ -1,0 +1,177 @@
+//! Our structs and numbers against NVIDIA's own headers and library, for each version of CUDA.
+
+use std::mem::offset_of;
+
+use lanescope_cuda::roles::{Place, signature};
+use lanescope_cupti::{Cupti, Driver, Library, Status, activity, callback};
+use lanescope_model::rows::Role;
+use lanescope_testkit::{CUDA_VERSIONS, Cuda};
+
+const HEADERS: [&str; 1] = ["cupti.h"];
+
+/// The structs that each version gives for a kernel, copy, peer copy, memset, graph and allocation.
+fn record_types(version: &str) -> [(u32, String); 6] {
+    use activity::*;
+    let names = match version {
+        "12.0" => ["Kernel9", "Memcpy5", "MemcpyPtoP4", "Memset4", "GraphTrace", "Memory3"],
+        "12.9" => ["Kernel9", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2", "Memory4"],
+        "13.0" => ["Kernel10", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2", "Memory4"],
+        _ => ["Kernel13", "Memcpy7", "MemcpyPtoP5", "Memset5", "GraphTrace2", "Memory4"],
+    };
+    let kinds =
+        [KIND_CONCURRENT_KERNEL, KIND_MEMCPY, KIND_MEMCPY2, KIND_MEMSET, KIND_GRAPH_TRACE, KIND_MEMORY2];
+    std::array::from_fn(|index| (kinds[index], format!("CUpti_Activity{}", names[index])))
+}
+
+fn for_each_version(check: impl Fn(&str, &Cuda)) {
+    CUDA_VERSIONS
+        .into_iter()
+        .filter_map(|version| Some((version, Cuda::find(version)?)))
+        .for_each(|(v, cuda)| check(v, &cuda));
+}
+
+fn open(cuda: &Cuda) -> Cupti {
+    Cupti::bind(&Library::open(&cuda.file(&["lib/libcupti.so.12", "lib/libcupti.so.13"])).unwrap()).unwrap()
+}
+
+/// The offset and size of each field. An array stands for a run of C fields, named by the first.
+macro_rules! fields {
+    ($values:ident, $rust:ty, $c:expr, $($($field:ident).+ = $c_field:literal $(* $count:literal)?),*) => {$(
+        size_of_field::<$rust, _>(|record| &record.$($field).+, |size| {
+            $values.push((format!("offsetof({}, {})", $c, $c_field), offset_of!($rust, $($field).+)));
+            $values.push((format!("sizeof((({} *)0)->{}) * {}", $c, $c_field, 1 $(* $count)?), size));
+        });
+    )*};
+}
+
+fn size_of_field<T, F>(_field: fn(&T) -> &F, with_size: impl FnOnce(usize)) {
+    with_size(size_of::<F>());
+}
+
+#[test]
+#[rustfmt::skip]
+fn each_field_that_we_read_is_where_the_headers_put_it() {
+    for_each_version(|version, cuda| {
+        let [kernel, copy, peer, memset, graph, memory] = record_types(version).map(|(_, name)| name);
+        let mut values = Vec::new();
+        fields!(values, activity::Kernel, kernel, kind = "kind", registers_per_thread = "registersPerThread",
+            start = "start", end = "end", device_id = "deviceId", stream_id = "streamId", grid = "gridX" * 3,
+            block = "blockX" * 3, static_shared_memory = "staticSharedMemory", dynamic_shared_memory = "dynamicSharedMemory",
+            local_memory_per_thread = "localMemoryPerThread", correlation_id = "correlationId", name = "name",
+            graph_node_id = "graphNodeId", graph_id = "graphId", cluster = "clusterX" * 3);
+        fields!(values, activity::Memcpy, copy, head.copy_kind = "copyKind", head.src_kind = "srcKind",
+            head.dst_kind = "dstKind", head.bytes = "bytes", head.start = "start", head.end = "end", device_id = "deviceId",
+            stream_id = "streamId", correlation_id = "correlationId", graph_node_id = "graphNodeId", graph_id = "graphId");
+        fields!(values, activity::MemcpyPeer, peer, head.copy_kind = "copyKind", head.src_kind = "srcKind",
+            head.dst_kind = "dstKind", head.bytes = "bytes", head.start = "start", head.end = "end", device_id = "deviceId",
+            stream_id = "streamId", correlation_id = "correlationId", graph_node_id = "graphNodeId", graph_id = "graphId");
+        fields!(values, activity::Memset, memset, bytes = "bytes", start = "start", end = "end", device_id = "deviceId",
+            stream_id = "streamId", correlation_id = "correlationId", graph_node_id = "graphNodeId", graph_id = "graphId");
+        fields!(values, activity::GraphTrace, graph, correlation_id = "correlationId", start = "start", end = "end",
+            device_id = "deviceId", graph_id = "graphId", stream_id = "streamId");
+        fields!(values, activity::Memory, memory, memory_operation_type = "memoryOperationType", memory_kind = "memoryKind",
+            address = "address", bytes = "bytes", timestamp = "timestamp", device_id = "deviceId");
+        fields!(values, callback::CallbackData, "CUpti_CallbackData", callback_site = "callbackSite",
+            function_name = "functionName", function_params = "functionParams", function_return_value = "functionReturnValue",
+            symbol_name = "symbolName", context = "context", correlation_data = "correlationData", correlation_id = "correlationId");
+        fields!(values, callback::ResourceData, "CUpti_ResourceData", context = "context", resource_descriptor = "resourceDescriptor");
+        fields!(values, callback::GraphData, "CUpti_GraphData", node = "node", original_node = "originalNode");
+        fields!(values, callback::AllocationProperties, "CUmemAllocationProp", location_type = "location.type", location_id = "location.id");
+        fields!(values, callback::MemCreate, "cuMemCreate_params", handle = "handle", size = "size", prop = "prop");
+        fields!(values, callback::MemRetain, "cuMemRetainAllocationHandle_params", handle = "handle");
+        fields!(values, callback::MemRelease, "cuMemRelease_params", handle = "handle");
+        fields!(values, callback::MemMap, "cuMemMap_params", ptr = "ptr", handle = "handle");
+        fields!(values, callback::MemUnmap, "cuMemUnmap_params", ptr = "ptr", size = "size");
+        if version != "12.0" {
+            fields!(values, callback::StateData, "CUpti_StateData", message = "notification.message");
+        }
+        cuda.assert_values(&HEADERS, &values);
+    });
+}
+
+macro_rules! numbers {
+    ($module:ident, $prefix:literal: $($name:ident)*) => {
+        vec![$((format!("{}{}", $prefix, stringify!($name)), $module::$name as usize)),*]
+    };
+}
+
+#[test]
+fn each_number_is_the_headers() {
+    for_each_version(|version, cuda| {
+        let mut values = [
+            numbers!(activity, "CUPTI_ACTIVITY_": KIND_MEMCPY KIND_MEMSET KIND_CONCURRENT_KERNEL KIND_MEMCPY2 KIND_MEMORY2
+                KIND_GRAPH_TRACE ATTR_ZEROED_OUT_ACTIVITY_BUFFER FLAG_FLUSH_FORCED MEMCPY_KIND_HTOD MEMCPY_KIND_DTOH
+                MEMCPY_KIND_HTOA MEMCPY_KIND_ATOH MEMCPY_KIND_ATOA MEMCPY_KIND_ATOD MEMCPY_KIND_DTOA MEMCPY_KIND_DTOD
+                MEMCPY_KIND_HTOH MEMCPY_KIND_PTOP MEMORY_KIND_PAGEABLE MEMORY_KIND_PINNED MEMORY_KIND_DEVICE MEMORY_KIND_ARRAY
+                MEMORY_KIND_MANAGED MEMORY_KIND_DEVICE_STATIC MEMORY_KIND_MANAGED_STATIC MEMORY_OPERATION_TYPE_ALLOCATION
+                MEMORY_OPERATION_TYPE_RELEASE),
+            numbers!(callback, "CUPTI_CB_": DOMAIN_DRIVER_API DOMAIN_RUNTIME_API DOMAIN_RESOURCE),
+            numbers!(callback, "CUPTI_CBID_": RESOURCE_CONTEXT_CREATED RESOURCE_CONTEXT_DESTROY_STARTING
+                RESOURCE_STREAM_DESTROY_STARTING RESOURCE_GRAPHNODE_CREATED RESOURCE_GRAPHNODE_DESTROY_STARTING
+                RESOURCE_GRAPHNODE_CLONED),
+            numbers!(callback, "CUPTI_": API_ENTER),
+            numbers!(callback, "CU_MEM_": LOCATION_TYPE_DEVICE),
+            numbers!(Driver, "CU_DEVICE_ATTRIBUTE_": MULTIPROCESSOR_COUNT COMPUTE_CAPABILITY_MAJOR COMPUTE_CAPABILITY_MINOR),
+        ]
+        .concat();
+        for (name, status) in [
+            ("NOT_INITIALIZED", Status::NOT_INITIALIZED),
+            ("INSUFFICIENT_PRIVILEGES", Status::INSUFFICIENT_PRIVILEGES),
+            ("MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", Status::MULTIPLE_SUBSCRIBERS),
+        ] {
+            values.push((format!("CUPTI_ERROR_{name}"), status.0 as usize));
+        }
+        if version != "12.0" {
+            values.extend(
+                [
+                    numbers!(callback, "CUPTI_CB_": DOMAIN_STATE),
+                    numbers!(callback, "CUPTI_CBID_": STATE_FATAL_ERROR),
+                ]
+                .concat(),
+            );
+        }
+        cuda.assert_values(&HEADERS, &values);
+    });
+}
+
+#[test]
+fn the_sizes_that_we_learn_from_the_library_are_the_headers() {
+    for_each_version(|version, cuda| {
+        let cupti = open(cuda);
+        let sizes = record_types(version)
+            .map(|(kind, name)| (format!("sizeof({name})"), cupti.record_size(kind).unwrap()));
+        cuda.assert_values(&HEADERS, &sizes);
+    });
+}
+
+#[test]
+fn every_driver_call_has_its_stream_and_event_where_we_look() {
+    for_each_version(|_, cuda| {
+        let cupti = open(cuda);
+        let names: Vec<_> =
+            (0..2048).filter_map(|id| cupti.callback_name(callback::DOMAIN_DRIVER_API, id)).collect();
+        let mut values = Vec::new();
+        for name in &names {
+            for (place, field) in [(signature(name).stream, "hStream"), (signature(name).event, "hEvent")] {
+                match place {
+                    Place::Nowhere => {}
+                    Place::At(offset) => {
+                        values.push((format!("offsetof({name}_params, {field})"), offset.into()))
+                    }
+                    Place::InConfig(offset) => values.extend([
+                        (format!("offsetof({name}_params, config)"), 0),
+                        (format!("offsetof(CUlaunchConfig, {field})"), offset.into()),
+                    ]),
+                }
+            }
+        }
+        assert!(values.len() > 20, "{names:?}");
+        cuda.assert_values(&HEADERS, &values);
+
+        // A way to launch that a new version adds would leave kernels without launches.
+        let is_missed = |name: &&String| name.starts_with("cuLaunch") && signature(name).role == Role::Other;
+        let missed: Vec<_> =
+            names.iter().filter(is_missed).filter(|name| !name.contains("HostFunc")).collect();
+        assert_eq!(missed, [""; 0]);
+    });
+}
