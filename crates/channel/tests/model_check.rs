@@ -15,31 +15,44 @@ fn tiny_channel(chunk_count: usize) -> Arc<Channel> {
     Arc::new(Channel::private(config).unwrap())
 }
 
+type Read = BTreeMap<u64, Vec<u64>>;
+
 fn check(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(4);
     builder.check(model);
 }
 
 /// Writes `[n, !n]` for each number, and returns the words that the channel took.
 fn write_all(writer: &mut Writer, numbers: &[u64]) -> Vec<u64> {
-    numbers.iter().map(|&n| [n, !n]).filter(|record| writer.write(record)).flatten().collect()
+    let mut written = Vec::new();
+    for record in numbers.iter().map(|&n| [n, !n]) {
+        written.extend(writer.write(&record).then_some(record).into_iter().flatten());
+    }
+    written
 }
 
-fn poll(reader: &mut Reader, read: &mut BTreeMap<u64, Vec<u64>>) {
+fn poll(reader: &mut Reader, read: &mut Read) {
     reader.poll(|piece| read.entry(piece.owner).or_default().extend(piece.words));
 }
 
+/// The reader is the spawned thread. The other way round, loom takes its first loads for independent of
+/// the writer, and tries almost no interleavings.
+fn poll_meanwhile(channel: &Arc<Channel>, times: usize) -> loom::thread::JoinHandle<(Reader, Read)> {
+    let (mut reader, mut read) = (Reader::new(channel.clone()), Read::new());
+    loom::thread::spawn(move || {
+        (0..times).for_each(|_| poll(&mut reader, &mut read));
+        (reader, read)
+    })
+}
+
 #[test]
-fn a_reused_chunk_gives_each_record_once_and_in_order() {
+fn a_stream_over_reused_chunks_gives_each_record_once_and_in_order() {
     check(|| {
         let channel = tiny_channel(2);
-        let mut writer = Writer::new(channel.clone(), 1);
-        let thread = loom::thread::spawn(move || write_all(&mut writer, &[1, 2, 3]));
-        let (mut reader, mut read) = (Reader::new(channel.clone()), BTreeMap::new());
-        poll(&mut reader, &mut read);
-        poll(&mut reader, &mut read);
-        let written = thread.join().unwrap();
+        let polling = poll_meanwhile(&channel, 2);
+        let written = write_all(&mut Writer::new(channel.clone(), 1), &[1, 2, 3]);
+        let (mut reader, mut read) = polling.join().unwrap();
         poll(&mut reader, &mut read);
         assert_eq!(read[&1], written);
         assert_eq!(written.len() as u64 / 2 + channel.dropped(), 3);
@@ -50,17 +63,13 @@ fn a_reused_chunk_gives_each_record_once_and_in_order() {
 fn two_writers_never_share_a_chunk() {
     check(|| {
         let channel = tiny_channel(1);
-        let threads = [1, 2].map(|owner| {
-            let mut writer = Writer::new(channel.clone(), owner);
-            loom::thread::spawn(move || write_all(&mut writer, &[owner]))
-        });
-        let (mut reader, mut read) = (Reader::new(channel.clone()), BTreeMap::new());
+        let mut second = Writer::new(channel.clone(), 2);
+        let second = loom::thread::spawn(move || write_all(&mut second, &[2]));
+        let polling = poll_meanwhile(&channel, 1);
+        let written = [write_all(&mut Writer::new(channel.clone(), 1), &[1]), second.join().unwrap()];
+        let (mut reader, mut read) = polling.join().unwrap();
         poll(&mut reader, &mut read);
-        let written = threads.map(|thread| thread.join().unwrap());
-        poll(&mut reader, &mut read);
-        for (owner, written) in (1..).zip(&written) {
-            assert_eq!(&read.remove(&owner).unwrap_or_default(), written);
-        }
+        assert_eq!([1, 2].map(|owner| read.remove(&owner).unwrap_or_default()), written);
         assert_eq!(written.concat().len() as u64 / 2 + channel.dropped(), 2);
     });
 }
@@ -69,19 +78,17 @@ fn two_writers_never_share_a_chunk() {
 fn a_dead_writers_records_are_read_and_its_chunk_is_used_again() {
     check(|| {
         let channel = tiny_channel(1);
+        let polling = poll_meanwhile(&channel, 1);
         let mut doomed = Writer::new(channel.clone(), 1);
-        let thread = loom::thread::spawn(move || {
-            assert!(doomed.write(&[7, 8]));
-            doomed.abandon();
-        });
-        let (mut reader, mut read) = (Reader::new(channel.clone()), BTreeMap::new());
-        poll(&mut reader, &mut read);
-        thread.join().unwrap();
+        assert!(doomed.write(&[7, 8]));
+        doomed.abandon();
+        let (mut reader, mut read) = polling.join().unwrap();
+
         let mut heir = Writer::new(channel.clone(), 2);
-        let thread = loom::thread::spawn(move || write_all(&mut heir, &[9]));
+        let heir = loom::thread::spawn(move || write_all(&mut heir, &[9]));
         poll(&mut reader, &mut read);
         reader.release(1);
-        let written = thread.join().unwrap();
+        let written = heir.join().unwrap();
         poll(&mut reader, &mut read);
         assert_eq!(read[&1], [7, 8]);
         assert_eq!(read.remove(&2).unwrap_or_default(), written);

@@ -165,12 +165,13 @@ impl Collator {
         self.output.batch.push(self.timebase.snapshot());
     }
 
-    /// The rows that [`Self::finish`] would add now for open ranges, calls and launches.
+    /// The rows that [`Self::finish`] would add now: what is open, and the time.
     pub fn open_rows(&self) -> Batch {
         let (mut batch, now_ns) = (Batch::default(), clock::host_ns());
         let processes =
             self.processes.by_owner.values().filter(|process| process.open_count() < MAX_OPEN_ROWS);
         processes.for_each(|process| process.open_rows(now_ns, &mut batch));
+        batch.push(self.timebase.snapshot());
         batch
     }
 }

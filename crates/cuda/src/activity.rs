@@ -190,9 +190,8 @@ impl Reader {
 
     fn deliver(&mut self, lent: &Lent, valid_bytes: usize) {
         // SAFETY: CUPTI has finished with the whole buffer.
-        match lent
-            .deliver(valid_bytes, &mut self.sizes, |activity| unsafe { activity.emit(&mut self.emitter) })
-        {
+        let take = |activity: Activity| unsafe { activity.emit(&mut self.emitter) };
+        match lent.deliver(valid_bytes, &mut self.sizes, take) {
             Ok(delivered) => {
                 self.timeless += delivered.timeless;
                 if !delivered.agrees {

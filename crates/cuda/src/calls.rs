@@ -60,8 +60,8 @@ pub(crate) unsafe fn on_call(cupti: &Cupti, signature: Signature, data: &Callbac
 /// # Safety
 /// `arguments` is null, or has a handle at `place`.
 unsafe fn read_handle(arguments: *const u8, place: Place) -> Option<Handle> {
-    // SAFETY: as the caller promises. A program may pass a null config, which the driver refuses.
     let read = |base: *const u8, offset: u8| {
+        // SAFETY: as the caller promises. A program may pass a null config, which the driver refuses.
         (!base.is_null()).then(|| unsafe { base.add(offset.into()).cast::<Handle>().read() })
     };
     match place {

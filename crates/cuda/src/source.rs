@@ -146,8 +146,8 @@ impl Tracer {
         }
         let (cupti, subscriber) = (self.cupti, self.subscriber as Handle);
         let all = to == Some(ApiScope::All);
-        // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
         let enable = |on: bool, domain, id| {
+            // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
             cupti.check("cuptiEnableCallback", unsafe {
                 (cupti.enable_callback)(on.into(), subscriber, domain, id)
             })

@@ -45,12 +45,11 @@ fn take_error() -> String {
 /// # Safety
 /// `pointer` is null or a C string.
 pub(crate) unsafe fn text(pointer: *const std::ffi::c_char) -> String {
-    // SAFETY: as the caller promises.
     if pointer.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
+        return String::new();
     }
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
 }
 
 pub(crate) fn path_holding(address: usize) -> Option<PathBuf> {
