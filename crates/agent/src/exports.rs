@@ -13,10 +13,16 @@ use crate::recording;
 #[used]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        recording::session();
+        started();
     }
     on_load
 };
+
+/// Another library's constructor may call us before ours has run.
+#[inline(always)]
+fn started() -> bool {
+    recording::session().is_some()
+}
 
 /// Defines exported functions. Each has the name and the contract that its vendor or libc documents.
 macro_rules! export {
@@ -34,7 +40,7 @@ macro_rules! export {
 export! {
     /// The CUDA driver calls it, through `CUDA_INJECTION64_PATH`.
     fn InitializeInjection() -> c_int {
-        if recording::session().is_some() {
+        if started() {
             lanescope_cuda::attach();
         }
         1
@@ -42,15 +48,15 @@ export! {
 
     /// NVTX calls it, through `NVTX_INJECTION64_PATH`.
     fn InitializeInjectionNvtx2(get_export_table: nvtx::GetExportTable) -> c_int {
-        (recording::session().is_some() && nvtx::initialize(get_export_table)).into()
+        (started() && nvtx::initialize(get_export_table)).into()
     }
 
-    fn roctxMarkA(text: *const c_char) { roctx::mark(text) }
-    fn roctxRangePushA(text: *const c_char) -> c_int { roctx::push(text) }
-    fn roctxRangePop() -> c_int { roctx::pop() }
-    fn roctxRangeStartA(text: *const c_char) -> u64 { roctx::start(text) }
-    fn roctxRangeStop(id: u64) { roctx::stop(id) }
-    fn roctxNameOsThread(text: *const c_char) -> c_int { roctx::name_thread(text) }
+    fn roctxMarkA(text: *const c_char) { started(); roctx::mark(text) }
+    fn roctxRangePushA(text: *const c_char) -> c_int { started(); roctx::push(text) }
+    fn roctxRangePop() -> c_int { started(); roctx::pop() }
+    fn roctxRangeStartA(text: *const c_char) -> u64 { started(); roctx::start(text) }
+    fn roctxRangeStop(id: u64) { started(); roctx::stop(id) }
+    fn roctxNameOsThread(text: *const c_char) -> c_int { started(); roctx::name_thread(text) }
 
     fn pthread_create(
         id: *mut libc::pthread_t,

@@ -27,6 +27,7 @@ pub(crate) enum Field {
     SearchFrom = 10,
     Dropped = 11,
     WaitedNs = 12,
+    Skipped = 13,
 }
 
 const HEADER_WORDS: usize = 16;
@@ -134,6 +135,15 @@ impl Channel {
     /// The records that found no room.
     pub fn dropped(&self) -> u64 {
         self.field(Field::Dropped).load(Relaxed)
+    }
+
+    /// For a record that its thread could not even try to write. It is safe in a signal handler.
+    pub fn count_skipped(&self) {
+        self.field(Field::Skipped).fetch_add(1, Relaxed);
+    }
+
+    pub fn skipped(&self) -> u64 {
+        self.field(Field::Skipped).load(Relaxed)
     }
 
     /// How long writers have waited for room, summed over threads.

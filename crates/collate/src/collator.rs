@@ -38,7 +38,7 @@ pub struct Collator {
     merger: Merger,
     timebase: Timebase,
     processes: Processes,
-    dropped_so_far: u64,
+    noted_losses: [u64; 3],
     next_snapshot_ns: i64,
 }
 
@@ -63,7 +63,7 @@ impl Collator {
             timebase: Timebase::new(reader.channel().config().ticks),
             merger: Merger::new(reader),
             processes: Processes { awaits_work: options.awaits_work, ..Processes::default() },
-            dropped_so_far: 0,
+            noted_losses: [0; 3],
             next_snapshot_ns: 0,
         }
     }
@@ -116,17 +116,24 @@ impl Collator {
     }
 
     fn count_losses(&mut self) {
-        let dropped = self.channel().dropped();
-        if dropped > self.dropped_so_far {
-            let message = "records were dropped because the buffer was full; a larger buffer helps";
-            self.output.note(NoticeKind::Loss, message, dropped - self.dropped_so_far);
-            self.dropped_so_far = dropped;
-        }
-        let spoilt =
-            std::mem::take(&mut self.merger.malformed) + std::mem::take(&mut self.processes.unreadable);
-        if spoilt > 0 {
-            let message = "records were unreadable; the program may have written over the profiler's memory";
-            self.output.note(NoticeKind::Loss, message, spoilt);
+        let losses = [
+            (
+                self.channel().dropped(),
+                "records were dropped because the buffer was full; a larger buffer helps",
+            ),
+            (
+                self.channel().skipped(),
+                "annotations were skipped because a signal handler had interrupted the profiler on their thread",
+            ),
+            (
+                self.merger.malformed + self.processes.unreadable,
+                "records were unreadable; the program may have written over the profiler's memory",
+            ),
+        ];
+        for ((total, message), noted) in losses.into_iter().zip(&mut self.noted_losses) {
+            if total > *noted {
+                self.output.note(NoticeKind::Loss, message, total - std::mem::replace(noted, total));
+            }
         }
     }
 

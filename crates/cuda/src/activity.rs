@@ -1,6 +1,7 @@
 //! Our thread that gets the times of GPU work out of CUPTI and into the channel.
 
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -52,7 +53,13 @@ impl Flusher {
         let thread = spawn_internal("lanescope-cuda", move || {
             let (emitter, sizes, lent) =
                 (Emitter::default(), Sizes::new(cupti), ManuallyDrop::new(Vec::new()));
-            Reader { cupti, emitter, sizes, lent, scans, began, timeless: 0 }.run();
+            let mut reader = Reader { cupti, emitter, sizes, lent, scans, began, timeless: 0 };
+            if catch_unwind(AssertUnwindSafe(|| reader.run())).is_err() {
+                let message = "GPU work stopped being traced after a fault in lanescope; please report it";
+                Emitter::default().notice(NoticeKind::GpuNotTraced, message, 1);
+            }
+            buffers::stop_lending();
+            CONTROL.served.store(u64::MAX, Release);
         })?;
         buffers::set_reader(thread.thread().clone());
         Ok(Self(thread.thread().clone()))
@@ -95,8 +102,7 @@ impl Reader {
         loop {
             let asked = CONTROL.asked.load(Acquire);
             if CONTROL.closing.load(Relaxed) {
-                self.close();
-                return CONTROL.served.store(u64::MAX, Release);
+                return self.close();
             }
             self.read_notes();
             let is_idle = !CONTROL.active.load(Relaxed) && self.lent.is_empty();

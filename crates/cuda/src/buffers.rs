@@ -74,14 +74,22 @@ pub(crate) fn set_reader(reader: std::thread::Thread) {
     exchange().reader = Some(reader);
 }
 
+/// With nobody to read them, buffers would only pile up.
+pub(crate) fn stop_lending() {
+    exchange().reader = None;
+}
+
 pub(crate) fn take_notes() -> Vec<Note> {
     std::mem::take(&mut exchange().notes)
 }
 
 pub(crate) extern "C" fn on_request(address: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    let spare = exchange().spare.pop();
+    let spare = {
+        let mut exchange = exchange();
+        exchange.reader.is_some().then(|| exchange.spare.pop())
+    };
     // With no buffer CUPTI drops records, and counts them.
-    let buffer = spare.or_else(Buffer::map);
+    let buffer = spare.and_then(|spare| spare.or_else(Buffer::map));
     // SAFETY: CUPTI passes three valid pointers.
     unsafe {
         (*address, *size) =

@@ -38,7 +38,8 @@ unsafe extern "C" {
 /// Call it once, as the library loads: `dlsym` is not safe in all the places where `_exit` is.
 pub fn install() {
     extern "C" fn exiting(code: c_int, _: *mut c_void) {
-        Thread::with(|thread| thread.exit(code));
+        // Programs call `exit` from signal handlers, where allocating could deadlock.
+        Thread::with_existing(|thread| thread.exit(code));
     }
     PTHREAD_CREATE.resolve();
     EXIT_NOW.resolve();

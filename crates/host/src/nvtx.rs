@@ -90,7 +90,7 @@ fn labelled<R>(
     message: impl Message,
     work: impl FnOnce(&mut Thread, Label) -> R,
 ) -> Option<R> {
-    Thread::with(|thread| {
+    Thread::annotate(|thread| {
         // SAFETY: NVTX's contract.
         let label = unsafe {
             let name = match message.text() {
@@ -112,7 +112,7 @@ extern "C" fn start_in<M: Message>(domain: Handle, message: M) -> u64 {
 }
 
 extern "C" fn end_in(_domain: Handle, id: u64) {
-    Thread::with(|thread| thread.stop(id));
+    Thread::annotate(|thread| thread.stop(id));
 }
 
 #[inline(always)]
@@ -136,7 +136,7 @@ extern "C" fn push_in<M: Message>(domain: Handle, message: M) -> c_int {
 extern "C" fn pop_in(domain: Handle) -> c_int {
     #[inline(never)]
     extern "C" fn slowly(domain: Handle) -> c_int {
-        let popped = Thread::with(|thread| thread.pop(Domain(domain as usize)));
+        let popped = Thread::annotate(|thread| thread.pop(Domain(domain as usize)));
         popped.map_or(NO_TRACKING, |depth| depth.map_or(NOTHING_TO_POP, |depth| depth as c_int))
     }
     Thread::pop_quickly(Domain(domain as usize)).map_or_else(|| slowly(domain), |depth| depth as c_int)

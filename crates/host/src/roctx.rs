@@ -13,7 +13,7 @@ const FAILED: c_int = -1;
 /// `text` is null or a C string.
 #[inline(always)]
 unsafe fn labelled<R>(text: *const c_char, work: impl FnOnce(&mut Thread, Label) -> R) -> Option<R> {
-    Thread::with(|thread| {
+    Thread::annotate(|thread| {
         // SAFETY: the caller's promise is the same.
         let name = unsafe { thread.intern_raw(text) };
         work(thread, Label { name, ..Label::default() })
@@ -40,7 +40,7 @@ pub unsafe fn push(text: *const c_char) -> c_int {
 
 pub fn pop() -> c_int {
     Thread::pop_quickly(DOMAIN)
-        .or_else(|| Thread::with(|thread| thread.pop(DOMAIN))?)
+        .or_else(|| Thread::annotate(|thread| thread.pop(DOMAIN))?)
         .map_or(FAILED, |depth| depth as c_int)
 }
 
@@ -52,7 +52,7 @@ pub unsafe fn start(text: *const c_char) -> u64 {
 }
 
 pub fn stop(id: u64) {
-    Thread::with(|thread| thread.stop(id));
+    Thread::annotate(|thread| thread.stop(id));
 }
 
 /// # Safety

@@ -7,7 +7,7 @@ use lanescope_model::wire::Slot;
 const BYTES: usize = 32;
 
 /// It keeps a copy of a short text, so that checking the guess follows no pointer and calls nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Hint {
     bytes: [u8; BYTES],
     /// A bit for each byte of the text and its zero; none if that does not fit.

@@ -12,12 +12,16 @@ const BLOCK_BITS: u32 = 16;
 /// The variables in which launchers give a process its rank, most specific first.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
-static SHARED_IDS: OnceLock<Arc<Channel>> = OnceLock::new();
+static RECORDER: OnceLock<Arc<Channel>> = OnceLock::new();
 static LOCAL_BLOCKS: AtomicU64 = AtomicU64::new(0);
 
 /// Makes ids unique across all the processes that write to `channel`.
 pub(crate) fn take_ids_from(channel: &Arc<Channel>) {
-    SHARED_IDS.get_or_init(|| channel.clone());
+    RECORDER.get_or_init(|| channel.clone());
+}
+
+pub(crate) fn recorder() -> Option<&'static Channel> {
+    RECORDER.get().map(|channel| &**channel)
 }
 
 /// A thread's supply of ids. It touches a shared counter once in 65,536.
@@ -48,7 +52,7 @@ impl IdBlock {
 
 #[cold]
 fn new_block() -> u64 {
-    SHARED_IDS.get().map_or_else(|| LOCAL_BLOCKS.fetch_add(1, Relaxed) + 1, |channel| channel.new_id_block())
+    RECORDER.get().map_or_else(|| LOCAL_BLOCKS.fetch_add(1, Relaxed) + 1, |channel| channel.new_id_block())
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -25,7 +25,8 @@ pub(crate) struct Names {
     pub(crate) entries: Vec<Entry>,
     slots: FxHashMap<Rc<CStr>, Slot>,
     /// The slot last found for a hash of the text's address. Programs reuse addresses, so it is a hint.
-    hints: [Hint; HINTS],
+    /// They are boxed to keep them off the stack, which may be as small as 16 KiB.
+    hints: Box<[Hint; HINTS]>,
     added_texts: usize,
     added_bytes: usize,
 }
@@ -36,7 +37,7 @@ impl Names {
         Self {
             entries: vec![Entry { text: empty.clone(), sent: u8::MAX }],
             slots: [(empty, Slot::NONE)].into_iter().collect(),
-            hints: [Hint::new(c"", Slot::NONE); HINTS],
+            hints: vec![Hint::new(c"", Slot::NONE); HINTS].try_into().expect("the lengths agree"),
             added_texts: 0,
             added_bytes: 0,
         }

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
+use lanescope_channel::Channel;
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Label};
 
@@ -16,7 +17,11 @@ pub const MAX_DEPTH: usize = 10_000;
 
 /// The thread's word holds one of these, or else its `Box<Thread>`.
 const NO_STATE: usize = 0;
-const INSIDE: usize = 1;
+const OURS: usize = 1;
+const INSIDE: usize = 2;
+
+/// Its destructor frees a thread's state.
+static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 
 /// Tells a thread's stacks of ranges apart. Any number will do that is the same for push and pop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +36,8 @@ pub struct Thread {
     errno: *mut c_int,
     /// Pushes past [`MAX_DEPTH`] that have not been popped.
     too_deep: u32,
+    /// How often the thread, as it ends, has called our destructor.
+    last_rounds: u8,
     /// A source's note to itself from the start of a call to its end.
     pub call_scratch: u64,
 }
@@ -42,7 +49,10 @@ impl Thread {
     #[inline(always)]
     pub fn with<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
         let word = match tls::replace(INSIDE) {
-            INSIDE => return None,
+            word @ (OURS | INSIDE) => {
+                tls::replace(word);
+                return None;
+            }
             NO_STATE => Self::create(),
             word => word,
         };
@@ -65,6 +75,19 @@ impl Thread {
             }
         }
         result.ok()
+    }
+
+    /// As [`Self::with`], for an event that the program made itself. If the thread is inside already, a
+    /// signal handler has interrupted us, or has jumped out and left it so; the event is counted as lost.
+    #[inline(always)]
+    pub fn annotate<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        let result = Self::with(work);
+        if result.is_none() {
+            let word = tls::replace(INSIDE);
+            tls::replace(word);
+            identity::recorder().filter(|_| word == INSIDE).into_iter().for_each(Channel::count_skipped);
+        }
+        result
     }
 
     /// As [`Self::with`], but only if the thread has already written to all the buffers that there are.
@@ -148,7 +171,6 @@ impl Thread {
 
     #[cold]
     fn create() -> usize {
-        static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
         // SAFETY: `errno` is this thread's own. The key's destructor has the signature that it needs.
         unsafe {
             let errno = libc::__errno_location();
@@ -157,6 +179,7 @@ impl Thread {
                 emitter: Emitter::default(),
                 errno,
                 too_deep: 0,
+                last_rounds: 0,
                 call_scratch: 0,
             }));
             let key = KEY.get_or_init(|| {
@@ -173,6 +196,16 @@ impl Thread {
 
     /// Ends the thread's streams, so that their chunks are used again.
     extern "C" fn destroy(state: *mut c_void) {
+        // The program's own destructors may still record. libc makes four rounds, and ours waits for the third.
+        let is_early = |thread: &mut Self| {
+            thread.last_rounds += 1;
+            (thread.last_rounds < 3).then_some(())
+        };
+        if let (Some(()), Some(&Some(key))) = (Self::borrow_existing(is_early), KEY.get()) {
+            // SAFETY: the key is ours.
+            unsafe { libc::pthread_setspecific(key, state) };
+            return;
+        }
         Self::with(|thread| thread.repay(Loan(thread.context.hello.loan)));
         if tls::replace(INSIDE) == state as usize {
             // SAFETY: it is the box from `create`, and the thread's word no longer refers to it.
@@ -269,7 +302,7 @@ impl Thread {
 
 /// Marks the calling thread as one of ours, for good.
 pub(crate) fn never_trace_this_thread() {
-    tls::replace(INSIDE);
+    tls::replace(OURS);
 }
 
 /// Runs `work` as the profiler's own, so that nothing it does is traced. `None` if already inside.
@@ -281,7 +314,7 @@ pub(crate) fn untraced<R>(work: impl FnOnce() -> R) -> Option<R> {
         }
     }
     let outside = Restore(tls::replace(INSIDE));
-    (outside.0 != INSIDE).then(work)
+    (!matches!(outside.0, OURS | INSIDE)).then(work)
 }
 
 impl Deref for Thread {

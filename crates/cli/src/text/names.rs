@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Words that are in so many template arguments that they tell no two kernels apart.
-const COMMON_WORDS: [&str; 22] = [
+const COMMON_WORDS: [&str; 25] = [
     "void",
     "bool",
     "char",
@@ -28,7 +28,13 @@ const COMMON_WORDS: [&str; 22] = [
     "LoadWithoutCast",
     "StoreWithoutCast",
     "func_wrapper_t",
+    "ReduceOp",
+    "TensorListMetadata",
+    "TensorListScalarListMetadata",
 ];
+
+/// These tell less than the name of an operation.
+const ELEMENT_TYPES: [&str; 4] = ["float", "double", "BFloat16", "Half"];
 
 /// Escapes control characters, and those that reorder text, so that a name cannot steer the terminal.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
@@ -84,11 +90,16 @@ pub(super) fn short_kernel(name: &str, width: usize) -> String {
             words.push(word);
         }
     }
-    let with = |count: usize| {
-        format!("{function}<{}…>", words[..count].iter().flat_map(|word| [word, ", "]).collect::<String>())
-    };
-    let fitting = (1..=words.len()).take_while(|&count| with(count).width() <= width).last();
-    fit(&with(fitting.unwrap_or(words.len().min(1))), width)
+    words.sort_by_key(|word| ELEMENT_TYPES.contains(word));
+    let with = |function: &str, count: usize| format!("{function}<{}…>", words[..count].join(","));
+    if let Some(count) = (1..=words.len()).take_while(|&count| with(function, count).width() <= width).last()
+    {
+        return with(function, count);
+    }
+    // In a generic kernel the first such word is what it computes, so the function's name gives way.
+    let count = words.len().min(1);
+    let room = width.saturating_sub(with("", count).width()).max(width / 3);
+    fit(&with(&fit(function, room), count), width)
 }
 
 fn is_in_identifier(c: char) -> bool {
@@ -146,7 +157,8 @@ mod tests {
             short_kernel(COPY, 90),
             "elementwise_kernel<128, 4, gpu_kernel_impl_nocast<direct_copy_kernel_cuda>>"
         );
-        assert_eq!(short_kernel(COPY, 50), "elementwise_kernel<direct_copy_kernel_cuda, …>");
+        assert_eq!(short_kernel(COPY, 50), "elementwise_kernel<direct_copy_kernel_cuda…>");
+        assert_eq!(short_kernel(COPY, 40), "elementwi…rnel<direct_copy_kernel_cuda…>");
     }
 
     #[test]

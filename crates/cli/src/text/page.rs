@@ -6,7 +6,7 @@ use lanescope_analysis::{CallSummary, CopySummary, KernelSummary, RangeSummary, 
 
 use super::names::{fit, quoted, short_kernel};
 use super::style::{Style, Table};
-use super::units::{bytes, count, duration, percent, rate};
+use super::units::{bytes, count, duration, durations, percent, rate};
 
 pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
     let sections = [heading, gpus, wall_time, kernels, copies, ranges, calls, unfinished, notes];
@@ -78,7 +78,7 @@ fn kernels(summary: &Summary, style: &Style) -> String {
     // A narrow terminal needs the room for the names.
     let columns = if style.width < 100 { 4 } else { 5 };
     let row = |kernel: &KernelSummary| {
-        let spread = format!("{} – {}", duration(kernel.p5_ns), duration(kernel.p95_ns));
+        let spread = durations(kernel.p5_ns, kernel.p95_ns);
         let cells = [
             count(kernel.count),
             duration(kernel.total_ns),
@@ -88,7 +88,7 @@ fn kernels(summary: &Summary, style: &Style) -> String {
         ];
         cells[..columns].to_vec()
     };
-    let headings = &["count", "total", "median", "p5 – p95", "share"][..columns];
+    let headings = &["count", "total", "median", "p5–p95", "share"][..columns];
     let rows = summary.kernels.iter().map(|kernel| (&kernel.name, row(kernel)));
     let mut page =
         style.table(&Table { title: "Kernels", headings, shorten: short_kernel }, style.rows, rows);

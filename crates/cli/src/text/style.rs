@@ -67,8 +67,7 @@ impl Style {
         let width_of = |(column, heading): (usize, &&str)| {
             rows.iter().map(|row| row.1[column].width()).fold(heading.width(), usize::max)
         };
-        let widths: Vec<_> =
-            table.headings.iter().enumerate().map(width_of).map(|width| width.max(8) + 2).collect();
+        let widths: Vec<_> = table.headings.iter().enumerate().map(width_of).map(|width| width + 2).collect();
         let room = self.width.saturating_sub(widths.iter().sum()).max(16);
         let line = |name: &str, cells: &mut dyn Iterator<Item = &str>| {
             let cells: String = cells.zip(&widths).map(|(cell, &width)| format!("{cell:>width$}")).collect();

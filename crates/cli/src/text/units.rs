@@ -19,6 +19,13 @@ pub(crate) fn duration(ns: i64) -> String {
     scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
+/// From one to the other, with the unit once if they share it.
+pub(super) fn durations(low_ns: i64, high_ns: i64) -> String {
+    let (low, high) = (duration(low_ns), duration(high_ns));
+    let unit = high.rfind(' ').map_or("", |at| &high[at..]);
+    format!("{}–{high}", low.strip_suffix(unit).unwrap_or(&low))
+}
+
 pub(crate) fn bytes(bytes: i64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
@@ -45,6 +52,7 @@ mod tests {
     fn rounding_never_shows_four_digits_below_the_largest_unit() {
         let shown = [0, 999, 1_000, 9_996, 999_499, 999_500, 4_000_000_000_000].map(duration);
         assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "999 µs", "1.00 ms", "4000 s"]);
+        assert_eq!([durations(1_310, 3_120), durations(900, 2_000)], ["1.31–3.12 µs", "900 ns–2.00 µs"]);
         assert_eq!([bytes(4 << 20), rate(2.5e10), count(1_234_567)], ["4.00 MiB", "25.0 GB/s", "1,234,567"]);
     }
 }

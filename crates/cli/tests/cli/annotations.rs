@@ -168,3 +168,33 @@ fn the_readmes_example_records_its_ranges() {
         ["zlib", "bz2", "lzma"].iter().all(|name| named(&report["ranges"], name)["count"].as_i64() > Some(1))
     );
 }
+
+#[test]
+fn a_thread_with_the_least_stack_records_until_its_last_destructor() {
+    let (_, report) = Lab::with_scenes().record("./scenes small_stacks");
+    assert_eq!((sum(&report["ranges"], "count"), sum(&report["ranges"], "unfinished")), (2, 0));
+    assert_eq!(report["processes"][0]["threads"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn what_a_jump_out_of_the_profiler_costs_is_counted() {
+    let (_, report) = Lab::with_scenes().record("./scenes jump");
+    assert_eq!(report["lost_records"], 2000);
+    assert_warns(&report, "a signal handler had interrupted");
+}
+
+#[test]
+fn a_librarys_constructor_is_recorded_though_it_runs_before_ours() {
+    let lab = Lab::new();
+    let early = format!(
+        "#include {:?}\n__attribute__((constructor)) void early(void) {{ ranges(\"early\", 1); }}",
+        source("programs/roctx.h")
+    );
+    std::fs::write(lab.path("early.c"), early).unwrap();
+    let (mut shared, mut linked) = (compiler(), compiler());
+    shared.args(["-shared", "-fPIC"]);
+    lab.build(shared, &lab.path("early.c"), "libearly.so");
+    linked.arg("-Wl,--no-as-needed").arg(lab.path("libearly.so"));
+    lab.build(linked, &source("programs/scenes.c"), "scenes");
+    assert_eq!(counts(&lab.record("./scenes many 3").1["ranges"]), json!({"early": 1, "range": 3}));
+}

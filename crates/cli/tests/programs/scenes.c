@@ -2,6 +2,7 @@
 #include "roctx.h"
 #include <errno.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -50,6 +51,39 @@ static void threads(char *unused) {
         for (int i = 0; i < 4; i++) MUST(!pthread_create(&ids[i], NULL, short_thread, NULL));
         for (int i = 0; i < 4; i++) pthread_join(ids[i], NULL);
     }
+}
+
+static void pop_at_end(void *unused) { MUST(roctxRangePop() == 0); }
+
+static void *frugal_thread(void *key) {
+    pthread_setspecific(*(pthread_key_t *)key, key);
+    roctxRangePushA("until the destructor");
+    return NULL;
+}
+
+static void *exiting_thread(void *unused) { exit(0); }
+
+static void small_stacks(char *unused) {
+    pthread_attr_t small;
+    pthread_key_t key;
+    pthread_t id;
+    pthread_key_create(&key, pop_at_end);
+    pthread_attr_init(&small);
+    MUST(!pthread_attr_setstacksize(&small, 16384));
+    roctxRangePushA("creator");
+    MUST(!pthread_create(&id, &small, frugal_thread, &key) && !pthread_join(id, NULL));
+    roctxRangePop();
+    MUST(!pthread_create(&id, &small, exiting_thread, NULL) && !pthread_join(id, NULL));
+}
+
+static sigjmp_buf escape;
+static void jump_out(int number) { siglongjmp(escape, 1); }
+
+/* Reading the label faults inside the profiler, and the handler never returns there. */
+static void jump(char *unused) {
+    signal(SIGSEGV, jump_out);
+    if (!sigsetjmp(escape, 1)) roctxMarkA(mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ranges("after", 1000);
 }
 
 static void children(char *unused) {
@@ -111,6 +145,8 @@ int main(int argc, char **argv) {
     SCENE(labels);
     SCENE(deep);
     SCENE(threads);
+    SCENE(small_stacks);
+    SCENE(jump);
     SCENE(children);
     SCENE(many);
     SCENE(killed);
