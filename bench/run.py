@@ -1,6 +1,6 @@
 """Measures lanescope beside the bare program, the floor and the peers, in interleaved rounds.
 
-A figure is the median over the rounds, with the least and the greatest in brackets. Ratios and
+A figure is the median over the rounds, with the quartiles in brackets. Ratios and
 differences are taken within each round. Suites that need a GPU are left out where there is none.
 """
 
@@ -25,6 +25,8 @@ IN_PROCESS = ROOT / "bench" / "in_process.py"
 class Sample:
     run: Run
     disk_bytes: int = 0
+    #: From the start of the program to its end, without the summary.
+    recorded_s: float = 0
 
 
 Variant = Callable[[], Sample]
@@ -33,7 +35,8 @@ Column = Callable[[Sample, Mapping[str, Sample]], float]
 
 
 def spread(values: Sequence[float], digits: int) -> str:
-    low, middle, high = (f"{value:.{digits}f}" for value in [min(values), statistics.median(values), max(values)])
+    quartiles = statistics.quantiles(values, n=4, method="inclusive")
+    low, middle, high = (f"{value:.{digits}f}" for value in quartiles)
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
@@ -55,12 +58,18 @@ class Bench(Harness):
     rounds = 5
     nsys: str | None = None
 
-    def compare(self, title: str, variants: Mapping[str, Variant], columns: Mapping[str, tuple[Column, int]]) -> None:
+    def compare(
+        self,
+        title: str,
+        variants: Mapping[str, Variant],
+        columns: Mapping[str, tuple[Column, int]],
+        times_more: int = 1,
+    ) -> None:
         names = list(variants)
         # Each round starts one variant further on, so that none always follows the same one.
-        orders = [names[turn % len(names) :] + names[: turn % len(names)] for turn in range(self.rounds)]
-        rounds = [{name: variants[name]() for name in order} for order in orders]
-        print(f"\n{title}, {self.rounds} rounds\n\n| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+        turns = [turn % len(names) for turn in range(self.rounds * times_more)]
+        rounds = [{name: variants[name]() for name in names[turn:] + names[:turn]} for turn in turns]
+        print(f"\n{title}, {len(rounds)} rounds\n\n| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
         for name in names:
             cells = [spread([f(peers[name], peers) for peers in rounds], digits) for f, digits in columns.values()]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
@@ -76,7 +85,7 @@ class Bench(Harness):
             if lacking or "elapsed_s" in run.printed and not report["gpu"]["busy_ns"]:
                 raise RuntimeError(f"the recording is not whole: {report['warnings']}")
             run.peak_rss_bytes = max(process["peak_rss_bytes"] or 0 for process in report["processes"])
-            return Sample(run, self.bytes_on_disk("recording"))
+            return Sample(run, self.bytes_on_disk("recording"), report["duration_ns"] / 1e9)
 
         return measure
 
@@ -114,10 +123,10 @@ def ranges(bench: Bench) -> None:
             lambda s, peers: s.run.number("ns_per_pair") - peers["two rdtsc"].run.number("ns_per_pair"),
             1,
         ),
-        "wall s": WALL,
+        "wall ns a range": (lambda s, _: (s.recorded_s or s.run.wall_s) * 100, 0),
         "bytes a range": (lambda s, _: s.disk_bytes / 1e7, 1),
     }
-    bench.compare("`ranges`, 10 million", variants, columns)
+    bench.compare("`ranges`, 10 million", variants, columns, times_more=4)
 
     reports = {}
     for millions in [10, 100]:
@@ -130,17 +139,23 @@ def ranges(bench: Bench) -> None:
 
 
 def launch_storm(bench: Bench) -> None:
+    def microseconds(sample: Sample) -> float:
+        return elapsed(sample) / sample.run.number("timed_launches") * 1e6
+
     bench.cuda_programs(["launch_storm"])
-    launches = 500_000
-    command = ["./launch_storm", str(launches)]
-    variants = {"bare": bench.plain(command), "floor": bench.floor(command), "lanescope": bench.recorded(command)}
-    columns: dict[str, tuple[Column, int]] = {
-        "µs a launch": (lambda s, _: elapsed(s) / launches * 1e6, 2),
-        "µs over the floor": (lambda s, peers: (elapsed(s) - elapsed(peers["floor"])) / launches * 1e6, 2),
-        "wall s": WALL,
-        "bytes a launch": (lambda s, _: s.disk_bytes / launches, 1),
+    costs: dict[str, tuple[Column, int]] = {
+        "µs a launch": (lambda s, _: microseconds(s), 2),
+        "µs over the floor": (lambda s, peers: microseconds(s) - microseconds(peers["floor"]), 2),
     }
+    command = ["./launch_storm", "500000"]
+    variants = {"bare": bench.plain(command), "floor": bench.floor(command), "lanescope": bench.recorded(command)}
+    columns = costs | {"wall s": WALL, "bytes a launch": (lambda s, _: s.disk_bytes / 500_000, 1)}
     bench.compare("`launch_storm`, 500,000 launches", variants | bench.under_nsys(command), columns)
+
+    # One process differs from the next by as much as lanescope adds, however long it runs. So run many.
+    command = ["./launch_storm", "100000"]
+    variants = {"floor": bench.floor(command), "lanescope": bench.recorded(command)}
+    bench.compare("`launch_storm`, 100,000 launches", variants, costs, times_more=8)
 
 
 def graph_replay(bench: Bench) -> None:
@@ -195,6 +210,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suite) - set(suites):
         parser.error(f"no such suite: {', '.join(unknown)}")
+    if arguments.rounds < 2:
+        parser.error("a spread needs at least 2 rounds")
     if not os.access(arguments.lanescope, os.X_OK):
         parser.error(f"{arguments.lanescope} is not there; run `cargo build --release`")
     with tempfile.TemporaryDirectory() as scratch:

@@ -77,9 +77,12 @@ mod mapped {
             let length = span.end.min(map.len()).saturating_sub(span.start);
             // SAFETY: the descriptor is open.
             match unsafe { libc::posix_fallocate(file.as_raw_fd(), span.start as i64, length as i64) } {
-                0 => Ok(span.end < map.len()),
-                code => Err(Error::from_raw_os_error(code)),
+                0 => {}
+                code => return Err(Error::from_raw_os_error(code)),
             }
+            // This clears the pages too, which the first writer would otherwise do. Old kernels refuse.
+            let _ = map.advise_range(memmap2::Advice::PopulateWrite, span.start, length);
+            Ok(span.end < map.len())
         }
 
         /// Attaches to a shared channel, and keeps no descriptor open.

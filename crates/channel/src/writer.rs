@@ -94,6 +94,9 @@ impl Writer {
             return false;
         };
         let chunk = self.channel.chunk(index);
+        #[cfg(not(loom))]
+        // The first read of a page maps its neighbours too. The first write would map only itself.
+        std::hint::black_box([chunk.first(), chunk.last()].map(|word| word.map(|word| word.load(Relaxed))));
         chunk[STREAM].store(self.stream, Relaxed);
         chunk[SEQUENCE].store(self.next_sequence, Relaxed);
         self.next_sequence += 1;

@@ -5,6 +5,8 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use lanescope_channel::clock::{self, TickSource};
@@ -25,7 +27,7 @@ const BUSY_PAUSE: Duration = Duration::from_micros(200);
 const IDLE_PAUSE: Duration = Duration::from_millis(4);
 const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(50);
 /// Reserving the whole channel first would delay the program by 50 ms, so it is done in steps as it starts.
-const RESERVE_STEP: usize = 2 << 20;
+const RESERVE_STEP: usize = 1 << 20;
 /// Waiting for room distorts the timings, so more than this is declared.
 const NOTABLE_WAIT: Duration = Duration::from_millis(1);
 /// Set to `monotonic` where the time-stamp counter is not to be trusted.
@@ -78,6 +80,7 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
     let config = Config { settings: plan.settings.to_word(), ..Config::with_bytes(plan.buffer_bytes, ticks) };
     let (channel, address) = Channel::shared(config).map_err(Error::Channel)?;
     channel.reserve(0..RESERVE_STEP).map_err(Error::Channel)?;
+    let channel = Arc::new(channel);
 
     let words =
         std::iter::once(plan.program).chain(plan.arguments).map(|word| word.to_string_lossy().into_owned());
@@ -90,8 +93,7 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
         awaits_work: true,
         demangle: lanescope_symbols::demangle,
     };
-    let (mut collator, mut sink) =
-        (Collator::new(Reader::new(Arc::new(channel)), &options), Sink::new(writer));
+    let (mut collator, mut sink) = (Collator::new(Reader::new(channel.clone()), &options), Sink::new(writer));
 
     let mut command = Command::new(plan.program);
     for warning in environment::inject(command.args(plan.arguments), &agent.path, &address, plan.preload) {
@@ -102,7 +104,7 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
     collator.announce(program.pid, &command_line, program.start_ns);
     sink.commit(&mut collator.output);
 
-    let ending = follow(&mut program, &mut collator, &mut sink);
+    let ending = while_reserving(&channel, || follow(&mut program, &mut collator, &mut sink));
     let loaded_agent = collator.has_heard_from(program.pid);
     conclude(&program, ending, &mut collator, plan.preload && !loaded_agent);
     Ok(Outcome { ending, loaded_agent, problems: sink.finish(&mut collator.output, ending.at_ns) })
@@ -119,17 +121,26 @@ fn part_info(command: Vec<String>) -> PartInfo {
     }
 }
 
+/// Reserves the rest of the channel on another thread. If that fails, pages are taken as they are touched.
+fn while_reserving<R>(channel: &Channel, work: impl FnOnce() -> R) -> R {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let has_more =
+            |step: usize| channel.reserve(step * RESERVE_STEP..(step + 1) * RESERVE_STEP).unwrap_or(false);
+        let is_wanted = || !is_over.load(Relaxed);
+        let _ = std::thread::Builder::new()
+            .spawn_scoped(scope, move || (1..).all(|step| is_wanted() && has_more(step)));
+        let result = work();
+        is_over.store(true, Relaxed);
+        result
+    })
+}
+
 /// Drains the channel until the program has ended and all that it wrote has been read.
 fn follow(program: &mut Program, collator: &mut Collator, sink: &mut Sink) -> Ending {
     let (mut pause, mut last_look) = (IDLE_PAUSE, Instant::now());
-    let mut reserved = Some(RESERVE_STEP);
     loop {
         let ending = program.wait(pause);
-        if let Some(from) = reserved.filter(|_| ending.is_none() && pause == IDLE_PAUSE) {
-            // If this fails, pages are still taken as they are touched.
-            let has_more = collator.channel().reserve(from..from + RESERVE_STEP).unwrap_or(false);
-            reserved = has_more.then_some(from + RESERVE_STEP);
-        }
         if ending.is_some() {
             // Learn of the last processes, so that they too can be found dead.
             sink.drain(collator);

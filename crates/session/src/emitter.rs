@@ -3,12 +3,15 @@
 use std::ffi::{CStr, CString, c_char};
 
 use lanescope_channel::Writer;
+use lanescope_channel::clock::TickSource;
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Hello, Label, Record, Slot, Text};
 
 use crate::identity::{self, IdBlock};
-use crate::names::{Entry, Names};
+use crate::names::Names;
 use crate::routes::{self, Route, Routes, Topics, now};
+
+const NO_EPOCH: u64 = u64::MAX;
 
 pub(crate) struct OpenRange {
     pub(crate) id: u64,
@@ -38,6 +41,8 @@ struct Lane {
 /// A program's threads reach theirs through [`crate::Thread`]. A thread of ours makes its own.
 pub struct Emitter {
     epoch: u64,
+    /// Equal to `epoch` while ranges may take the quick way.
+    quick_epoch: u64,
     incarnation: u64,
     lanes: Vec<Lane>,
     pub(crate) names: Names,
@@ -49,7 +54,8 @@ impl Default for Emitter {
     fn default() -> Self {
         let (lanes, names) = (Vec::new(), Names::new());
         Self {
-            epoch: u64::MAX,
+            epoch: NO_EPOCH,
+            quick_epoch: NO_EPOCH,
             incarnation: 0,
             lanes,
             names,
@@ -108,18 +114,28 @@ impl Emitter {
         }
     }
 
-    /// Emits a context record in the usual case, where that takes no call: one buffer, which has the
-    /// record's texts and room for it, and the time-stamp counter. Otherwise it does nothing.
+    /// Decides, after each event that took the long way, whether the next may take the quick one: there
+    /// is one buffer, it has the context and every text that a hint names, and the clock takes no call.
+    #[inline(always)]
+    pub(crate) fn choose_way(&mut self, may_be_quick: bool) {
+        let sole_lane = match &self.lanes[..] {
+            [lane] if may_be_quick && lane.has_context && routes::uses_counter() => Some(lane),
+            _ => None,
+        };
+        sole_lane.into_iter().for_each(|lane| self.names.drop_unsent_hints(lane.bit));
+        self.quick_epoch = sole_lane.map_or(NO_EPOCH, |_| self.epoch);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_quick(&self) -> bool {
+        self.quick_epoch == routes::epoch()
+    }
+
+    /// Emits a context record, if its chunk has room. Call it only if [`Self::is_quick`].
     #[inline(always)]
     pub(crate) fn emit_quickly(&mut self, record: impl Record) -> Option<()> {
-        let [lane] = &mut self.lanes[..] else { return None };
-        let mut is_ready = lane.has_context;
-        record.slots(|slot| {
-            let is_sent = |entry: &Entry| entry.sent & lane.bit != 0;
-            is_ready &=
-                slot == Slot::NONE || self.names.entries.get(usize::from(slot.0)).is_some_and(is_sent);
-        });
-        (is_ready && lane.writer.write_if_it_fits(record.encode(routes::counter()?).as_ref())).then_some(())
+        let writer = &mut self.lanes.first_mut()?.writer;
+        writer.write_if_it_fits(record.encode(TickSource::Counter.now()).as_ref()).then_some(())
     }
 
     /// Tells the reader of the recording something. Notices with the same text add up their counts.
@@ -160,6 +176,7 @@ impl Emitter {
     }
 
     fn adopt(&mut self, routes: &Routes) {
+        self.names.doubt_hints();
         if self.incarnation != routes.incarnation {
             self.lanes.drain(..).for_each(|lane| lane.writer.abandon());
             self.ids = IdBlock::default();

@@ -12,7 +12,7 @@ use crate::hint::Hint;
 /// grow the program.
 const GROWTH_TEXTS: usize = 4096;
 const GROWTH_BYTES: usize = 1 << 20;
-const HINTS: usize = 128;
+const HINTS: usize = u128::BITS as usize;
 
 pub(crate) struct Entry {
     pub(crate) text: Rc<CStr>,
@@ -27,6 +27,8 @@ pub(crate) struct Names {
     /// The slot last found for a hash of the text's address. Programs reuse addresses, so it is a hint.
     /// They are boxed to keep them off the stack, which may be as small as 16 KiB.
     hints: Box<[Hint; HINTS]>,
+    /// A bit for each hint that may name a text which has not been sent.
+    unchecked_hints: u128,
     added_texts: usize,
     added_bytes: usize,
 }
@@ -38,6 +40,7 @@ impl Names {
             entries: vec![Entry { text: empty.clone(), sent: u8::MAX }],
             slots: [(empty, Slot::NONE)].into_iter().collect(),
             hints: vec![Hint::new(c"", Slot::NONE); HINTS].try_into().expect("the lengths agree"),
+            unchecked_hints: 0,
             added_texts: 0,
             added_bytes: 0,
         }
@@ -74,6 +77,7 @@ impl Names {
             if libc::strcmp(self.entries[usize::from(hinted.0)].text.as_ptr(), text) != 0 {
                 let text = CStr::from_ptr(text);
                 self.hints[place] = Hint::new(text, self.intern(text));
+                self.unchecked_hints |= 1 << place;
             }
         }
         self.hints[place].slot
@@ -103,6 +107,23 @@ impl Names {
         let old = std::mem::replace(self, Self::new());
         in_use.for_each(|slot| *slot = self.intern(&old.entries[usize::from(slot.0)].text));
         (self.added_texts, self.added_bytes) = (0, 0);
+    }
+
+    /// Afterwards, a text that [`Self::recall`] finds has been sent on this route.
+    #[inline(always)]
+    pub(crate) fn drop_unsent_hints(&mut self, route_bit: u8) {
+        while self.unchecked_hints != 0 {
+            let hint = &mut self.hints[self.unchecked_hints.trailing_zeros() as usize];
+            if self.entries[usize::from(hint.slot.0)].sent & route_bit == 0 {
+                *hint = Hint::new(c"", Slot::NONE);
+            }
+            self.unchecked_hints &= self.unchecked_hints - 1;
+        }
+    }
+
+    /// The routes have changed.
+    pub(crate) fn doubt_hints(&mut self) {
+        self.unchecked_hints = u128::MAX;
     }
 
     /// A route has a new stream, which knows no text.

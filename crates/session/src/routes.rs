@@ -102,13 +102,12 @@ pub(crate) fn epoch() -> u64 {
 /// The time for a record.
 #[inline(always)]
 pub fn now() -> u64 {
-    counter().unwrap_or_else(|| TickSource::MonotonicRaw.now())
+    if uses_counter() { TickSource::Counter.now() } else { TickSource::MonotonicRaw.now() }
 }
 
-/// The time, if reading it takes no call.
 #[inline(always)]
-pub(crate) fn counter() -> Option<u64> {
-    USES_COUNTER.load(Relaxed).then(|| TickSource::Counter.now())
+pub(crate) fn uses_counter() -> bool {
+    USES_COUNTER.load(Relaxed)
 }
 
 /// The first call decides, for all buffers.

@@ -62,7 +62,11 @@ impl Thread {
         let errno = unsafe { *thread.errno };
         let result = catch_unwind(AssertUnwindSafe(|| {
             thread.prepare();
-            work(thread)
+            let result = work(thread);
+            // The quick way pushes up to the stack's capacity, and knows nothing of the limit.
+            let has_room = thread.context.ranges.capacity() < MAX_DEPTH;
+            thread.choose_way(has_room);
+            result
         }));
         // SAFETY: as above.
         unsafe { *thread.errno = errno };
@@ -129,7 +133,7 @@ impl Thread {
             #[inline(always)]
             |Self { emitter, .. }| {
                 let ranges = &emitter.context.ranges;
-                if !emitter.is_current() || ranges.len() >= ranges.capacity().min(MAX_DEPTH) {
+                if !emitter.is_quick() || ranges.len() == ranges.capacity() {
                     return None;
                 }
                 let depth = match ranges.last() {
@@ -154,9 +158,8 @@ impl Thread {
     pub fn pop_quickly(domain: Domain) -> Option<u32> {
         Self::borrow_existing(
             #[inline(always)]
-            |Self { emitter, too_deep, .. }| {
-                let is_usual =
-                    |top: &&OpenRange| top.domain == domain.0 && *too_deep == 0 && emitter.is_current();
+            |Self { emitter, .. }| {
+                let is_usual = |top: &&OpenRange| top.domain == domain.0 && emitter.is_quick();
                 let id = emitter.context.ranges.last().filter(is_usual)?.id;
                 emitter.emit_quickly(wire::Pop { id: id as u32 })?;
                 emitter.context.ranges.pop().map(|range| range.depth)

@@ -39,15 +39,43 @@ impl Place {
     }
 }
 
+/// One table's rows, on their way into a frame.
+pub(super) struct Rows<'a> {
+    pub(super) table: Table,
+    cells: &'a [i64],
+    /// For each column, whether its cells differ. Most do not, and then cost nothing more.
+    varies: Vec<bool>,
+}
+
+impl<'a> Rows<'a> {
+    /// `None` if there are none.
+    pub(super) fn of(batch: &'a Batch, table: Table) -> Option<Self> {
+        let (cells, width) = (batch.cells(table), table.schema().width());
+        // Several rows at a time, so that the compiler vectorises it.
+        let first = cells.get(..width)?.repeat(16);
+        let mut differences = vec![0; first.len()];
+        for rows in cells.chunks(first.len()) {
+            differences
+                .iter_mut()
+                .zip(rows)
+                .zip(&first)
+                .for_each(|((difference, cell), first)| *difference |= cell ^ first);
+        }
+        let varies =
+            (0..width).map(|at| differences[at..].iter().step_by(width).any(|&difference| difference != 0));
+        Some(Self { table, cells, varies: varies.collect() })
+    }
+
+    /// A column's cells; just one if they are all the same.
+    pub(super) fn distinct(&self, position: usize) -> impl Iterator<Item = i64> {
+        let cells = if self.varies[position] { self.cells } else { &self.cells[..self.varies.len()] };
+        cells.chunks_exact(self.varies.len()).map(move |row| row[position])
+    }
+}
+
 /// Replaces `out` with a frame of the rows of `parts`, to be written at `at`. A provisional frame holds
 /// what was open when it was written, and counts only if no frame follows it.
-pub(super) fn encode(
-    parts: &[(&Batch, Table)],
-    names: &Batch,
-    provisional: bool,
-    at: u64,
-    out: &mut Vec<u8>,
-) -> Place {
+pub(super) fn encode(parts: &[Rows], names: &Batch, provisional: bool, at: u64, out: &mut Vec<u8>) -> Place {
     out.clear();
     out.resize(HEADER_BYTES, 0);
     out.push(provisional.into());
@@ -56,16 +84,14 @@ pub(super) fn encode(
         put_number(out, id.0 as u64);
         put_text(out, text);
     }
-    for &(batch, table) in parts {
-        let (schema, cells) = (table.schema(), batch.cells(table));
+    for Rows { table, cells, varies } in parts {
+        let schema = table.schema();
         put_text(out, schema.name);
         put_number(out, (cells.len() / schema.width()) as u64);
         put_number(out, schema.width() as u64);
-        for (position, (column, difference)) in
-            schema.columns.iter().zip(variation(cells, schema.width())).enumerate()
-        {
+        for (position, column) in schema.columns.iter().enumerate() {
             put_text(out, column.name);
-            put_column(out, cells, schema.width(), position, difference != 0);
+            put_column(out, cells, schema.width(), position, varies[position]);
         }
     }
     let (length, checksum) = ((out.len() - HEADER_BYTES) as u32, crc32fast::hash(&out[HEADER_BYTES..]));
@@ -89,19 +115,6 @@ fn put_column(out: &mut Vec<u8>, cells: &[i64], width: usize, position: usize, v
         }
         out.extend_from_slice(&block[..length]);
     }
-}
-
-/// For each column, something other than zero if its cells are not all the same.
-fn variation(cells: &[i64], width: usize) -> Vec<i64> {
-    let mut differences = vec![0; width];
-    for row in cells.chunks_exact(width) {
-        differences
-            .iter_mut()
-            .zip(row)
-            .zip(cells)
-            .for_each(|((difference, cell), first)| *difference |= cell ^ first);
-    }
-    differences
 }
 
 #[inline(always)]

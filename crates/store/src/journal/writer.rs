@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use lanescope_model::{Batch, Catalog, NameId, Shape, Table};
 use rustc_hash::FxHashSet;
 
-use super::frame::{self, Place};
+use super::frame::{self, Place, Rows};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 
@@ -35,11 +35,10 @@ impl JournalWriter {
         if self.length - self.segment_start >= SEGMENT_BYTES {
             self.begin_segment();
         }
-        let entities = self.entities_for(batch, catalog);
-        let source =
-            |&table: &Table| (if table.schema().shape == Shape::Entity { &entities } else { batch }, table);
-        let parts: Vec<_> =
-            Table::ALL.iter().map(source).filter(|(batch, table)| !batch.cells(*table).is_empty()).collect();
+        let mut parts = rows_in(batch);
+        let entities = self.entities_for(&parts, catalog);
+        parts.retain(|rows| rows.table.schema().shape != Shape::Entity);
+        parts.extend(rows_in(&entities));
         let place = frame::encode(&parts, &entities, provisional, self.length, &mut self.frame);
         if let Err(error) = self.file.write_all_at(&self.frame, self.length) {
             // A torn frame would only be skipped, but its space is better given back.
@@ -56,13 +55,13 @@ impl JournalWriter {
         self.defined.clear();
     }
 
-    /// The entities that `batch` changes, and all that it refers to and the segment lacks.
-    fn entities_for(&mut self, batch: &Batch, catalog: &Catalog) -> Batch {
+    /// The entities that `parts` change, and all that they refer to and the segment lacks.
+    fn entities_for(&mut self, parts: &[Rows], catalog: &Catalog) -> Batch {
         let mut wanted = Vec::new();
-        for &table in Table::ALL {
-            let (schema, cells) = (table.schema(), batch.cells(table));
+        for rows in parts {
+            let (table, schema) = (rows.table, rows.table.schema());
             if schema.shape == Shape::Entity {
-                for &id in cells.iter().step_by(schema.width()) {
+                for id in rows.distinct(0) {
                     self.defined.remove(&id);
                     wanted.push((table, id));
                 }
@@ -73,7 +72,7 @@ impl JournalWriter {
             let references =
                 schema.columns.iter().enumerate().filter_map(|(at, column)| Some((at, column.refers_to?)));
             for (position, target) in references {
-                for &id in cells.iter().skip(position).step_by(schema.width()) {
+                for id in rows.distinct(position) {
                     if id != 0 && std::mem::replace(&mut recent[id as u8 as usize], id) != id {
                         wanted.push((target, id));
                     }
@@ -96,4 +95,8 @@ impl JournalWriter {
         }
         entities
     }
+}
+
+fn rows_in(batch: &Batch) -> Vec<Rows<'_>> {
+    Table::ALL.iter().filter_map(|&table| Rows::of(batch, table)).collect()
 }
