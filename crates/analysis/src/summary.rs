@@ -147,7 +147,7 @@ impl AllWork {
 /// Memory grows with the distinct names and launch configurations, not with the length of the run.
 pub fn summarize(recording: &Recording) -> Summary {
     let (catalog, span) = (recording.catalog(), recording.span_ns());
-    let mut all = AllWork::default();
+    let (duration_ns, mut all) = (span.end.saturating_sub(span.start), AllWork::default());
     let mut gpus: Vec<_> = tracks_by_gpu(recording)
         .into_iter()
         .map(|(gpu, tracks)| one_gpu(recording, gpu, tracks, &mut all))
@@ -177,9 +177,9 @@ pub fn summarize(recording: &Recording) -> Summary {
         complete: gaps.complete,
         lost_records: gaps.lost_records,
         warnings: gaps.warnings,
-        hints: hints::hints(&gpu, times.len(), &copies),
+        hints: hints::hints(&gpu, times.len(), &copies, duration_ns),
         command: recording.parts().values().next().map(|part| part.command.clone()).unwrap_or_default(),
-        duration_ns: span.end.saturating_sub(span.start),
+        duration_ns,
         gpu,
         gpus,
         kernels: all.kernels.finish(catalog),

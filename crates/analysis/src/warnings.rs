@@ -27,7 +27,12 @@ pub(crate) fn gaps(
     let (catalog, damage) = (recording.catalog(), recording.damage());
     let is_cut_off = recording.parts().values().any(|part| !part.complete);
     let mut gaps = Gaps { complete: !is_cut_off && damage.is_empty(), lost_records: 0, warnings: Vec::new() };
-    if is_cut_off {
+    gaps.lost_records =
+        recording.parts().values().fold(0, |rows, part| part.unwritten_rows.saturating_add(rows));
+    if gaps.lost_records > 0 {
+        gaps.warnings
+            .push(format!("{} rows could not be written; the disk may have been full", gaps.lost_records));
+    } else if is_cut_off {
         let warning =
             "the recording is incomplete: its recorder was killed, could not write, or is still running";
         gaps.warnings.push(warning.into());

@@ -142,9 +142,15 @@ impl Collator {
         self.processes.owners.keys().copied()
     }
 
-    /// How many of those have not said that they were exiting.
-    pub fn unfinished_processes(&self) -> usize {
-        self.processes.by_owner.values().filter(|process| process.row.end_ns.is_none()).count()
+    /// Those of them, but for one, that have not said that they are exiting.
+    pub fn survivors(&self, but_for: Pid) -> impl Iterator<Item = Pid> {
+        let runs_on =
+            |owner| self.processes.by_owner.get(owner).is_some_and(|process| process.row.end_ns.is_none());
+        self.processes
+            .owners
+            .iter()
+            .filter(move |&(&pid, owner)| pid != but_for && runs_on(owner))
+            .map(|(&pid, _)| pid)
     }
 
     pub fn has_heard_from(&self, pid: Pid) -> bool {

@@ -49,7 +49,9 @@ fn user() -> u32 {
 
 fn folders() -> impl Iterator<Item = PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    // Root's programs often become another user, who cannot read root's home; the loader would complain.
+    let home = variable("HOME").filter(|_| user() != 0);
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(home?.join(".cache")));
     let temporary = [Some(std::env::temp_dir()), variable("XDG_RUNTIME_DIR"), Some("/var/tmp".into())];
     let temporary =
         temporary.into_iter().flatten().map(|folder| folder.join(format!("lanescope-{}", user())));

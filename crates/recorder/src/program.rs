@@ -18,6 +18,7 @@ pub struct Ending {
     pub(crate) signal: Option<i32>,
     pub(crate) cpu_ns: i64,
     pub(crate) peak_rss_bytes: i64,
+    by_keyboard: bool,
 }
 
 impl Ending {
@@ -25,12 +26,22 @@ impl Ending {
     pub fn status(&self) -> u8 {
         self.exit_code.or(self.signal.map(|signal| 128 + signal)).unwrap_or(1) as u8
     }
+
+    /// If Ctrl-C ended the program, ends this process likewise: only then does a shell leave its loop or
+    /// script. The shell still shows 130.
+    pub fn pass_on_interrupt(&self) {
+        if self.by_keyboard && self.signal == Some(libc::SIGINT) {
+            // SAFETY: it takes a plain number.
+            unsafe { libc::raise(libc::SIGINT) };
+        }
+    }
 }
 
 pub(crate) struct Program {
     pub(crate) pid: Pid,
     pub(crate) start_ns: i64,
     witness: Option<Witness>,
+    saw_ctrl_c: bool,
 }
 
 impl Program {
@@ -40,7 +51,12 @@ impl Program {
         blocked.undo_in(&mut command);
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         let start_ns = clock::host_ns();
-        Ok(Self { pid: Pid { namespace, number: command.spawn()?.id() }, start_ns, witness })
+        Ok(Self {
+            pid: Pid { namespace, number: command.spawn()?.id() },
+            start_ns,
+            witness,
+            saw_ctrl_c: false,
+        })
     }
 
     /// Waits for at most `timeout`, passing signals on.
@@ -52,7 +68,8 @@ impl Program {
         self.reap()
     }
 
-    fn pass_on(&mut self, &Received { signal, sender }: &Received) {
+    fn pass_on(&mut self, &Received { signal, sender, from_kernel }: &Received) {
+        self.saw_ctrl_c |= from_kernel && signal == libc::SIGINT;
         let pid = self.pid.number as i32;
         let was_for_group = self.witness.as_mut().is_some_and(|witness| witness.also_got(signal));
         if was_for_group {
@@ -87,6 +104,9 @@ impl Program {
                     signal: libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)),
                     cpu_ns: ns(usage.ru_utime) + ns(usage.ru_stime),
                     peak_rss_bytes: usage.ru_maxrss * 1024,
+                    by_keyboard: self.saw_ctrl_c
+                        || signals::wait(&[libc::SIGINT], Duration::ZERO)
+                            .is_some_and(|late| late.from_kernel),
                 });
             }
         }

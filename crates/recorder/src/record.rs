@@ -26,6 +26,7 @@ const BUSY_BYTES: usize = 256 << 10;
 const BUSY_PAUSE: Duration = Duration::from_micros(200);
 const IDLE_PAUSE: Duration = Duration::from_millis(4);
 const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(50);
+const STRAGGLER_GRACE: Duration = Duration::from_millis(200);
 /// Reserving the whole channel first would delay the program by 50 ms, so it is done in steps as it starts.
 const RESERVE_STEP: usize = 1 << 20;
 /// Waiting for room distorts the timings, so more than this is declared.
@@ -47,8 +48,8 @@ pub struct Plan<'a> {
 pub struct Outcome {
     pub ending: Ending,
     pub loaded_agent: bool,
-    /// Failures to write, which the recording may therefore not hold.
-    pub problems: Vec<String>,
+    /// The first failure to write. What had been written before it is still readable.
+    pub write_error: Option<lanescope_store::Error>,
 }
 
 /// The program has not been run.
@@ -107,7 +108,7 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
     let ending = while_reserving(&channel, || follow(&mut program, &mut collator, &mut sink));
     let loaded_agent = collator.has_heard_from(program.pid);
     conclude(&program, ending, &mut collator, plan.preload && !loaded_agent);
-    Ok(Outcome { ending, loaded_agent, problems: sink.finish(&mut collator.output, ending.at_ns) })
+    Ok(Outcome { ending, loaded_agent, write_error: sink.finish(&mut collator.output, ending.at_ns) })
 }
 
 fn part_info(command: Vec<String>) -> PartInfo {
@@ -145,17 +146,35 @@ fn follow(program: &mut Program, collator: &mut Collator, sink: &mut Sink) -> En
             // Learn of the last processes, so that they too can be found dead.
             sink.drain(collator);
         }
-        let mut dead = Vec::new();
-        if ending.is_some() || last_look.elapsed() >= LOOK_FOR_DEATHS_EVERY {
-            dead.extend(collator.running().filter(|&pid| program.is_gone(pid)));
+        let bytes = if ending.is_some() || last_look.elapsed() >= LOOK_FOR_DEATHS_EVERY {
             last_look = Instant::now();
-        }
-        pause = if sink.drain(collator) >= BUSY_BYTES { BUSY_PAUSE } else { (pause * 2).min(IDLE_PAUSE) };
-        dead.into_iter().for_each(|pid| collator.end(pid, |_| {}));
+            drain_and_bury(program, collator, sink)
+        } else {
+            sink.drain(collator)
+        };
+        pause = if bytes >= BUSY_BYTES { BUSY_PAUSE } else { (pause * 2).min(IDLE_PAUSE) };
         if let Some(ending) = ending {
+            await_stragglers(program, collator, sink);
             return ending;
         }
     }
+}
+
+/// Helpers such as Python's resource tracker end when they notice that the program has.
+fn await_stragglers(program: &Program, collator: &mut Collator, sink: &mut Sink) {
+    let began = Instant::now();
+    while collator.survivors(program.pid).next().is_some() && began.elapsed() < STRAGGLER_GRACE {
+        std::thread::sleep(IDLE_PAUSE);
+        drain_and_bury(program, collator, sink);
+    }
+}
+
+/// A process is ended only after a drain that began when it was already dead.
+fn drain_and_bury(program: &Program, collator: &mut Collator, sink: &mut Sink) -> usize {
+    let dead: Vec<_> = collator.running().filter(|&pid| program.is_gone(pid)).collect();
+    let bytes = sink.drain(collator);
+    dead.into_iter().for_each(|pid| collator.end(pid, |_| {}));
+    bytes
 }
 
 /// Closes what is open, and says what the recording lacks.
@@ -169,9 +188,12 @@ fn conclude(program: &Program, ending: Ending, collator: &mut Collator, preload_
         (row.end_ns, row.cpu_ns, row.peak_rss_bytes) =
             (Some(ending.at_ns), Some(ending.cpu_ns), Some(ending.peak_rss_bytes));
     });
-    let survivors = collator.unfinished_processes();
-    if survivors > 0 {
-        warnings.push(format!("the recording ends with the program, but {survivors} of the processes that it started had not ended"));
+    let survivors: Vec<_> = collator.survivors(program.pid).collect();
+    if let Some(pid) = survivors.iter().map(|pid| pid.number).min() {
+        let count = survivors.len();
+        warnings.push(format!(
+            "the recording ends with the program, but {count} of its processes ran on, such as pid {pid}"
+        ));
     }
     let waited = collator.channel().waited();
     if waited > NOTABLE_WAIT {

@@ -57,6 +57,8 @@ pub(crate) struct Received {
     pub(crate) signal: c_int,
     /// 0 for the kernel, or a process outside our PID namespace.
     pub(crate) sender: i32,
+    /// As those from the terminal are.
+    pub(crate) from_kernel: bool,
 }
 
 /// Takes one of `signals`, which must be blocked.
@@ -66,7 +68,11 @@ pub(crate) fn wait(signals: &[c_int], timeout: Duration) -> Option<Received> {
     unsafe {
         let mut info: libc::siginfo_t = zeroed();
         let signal = libc::sigtimedwait(&set_of(signals), &mut info, &timeout);
-        (signal > 0).then(|| Received { signal, sender: info.si_pid() })
+        (signal > 0).then(|| Received {
+            signal,
+            sender: info.si_pid(),
+            from_kernel: info.si_code == libc::SI_KERNEL,
+        })
     }
 }
 

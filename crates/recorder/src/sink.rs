@@ -1,9 +1,8 @@
-//! Moves rows from the collator to the journal, and counts those that the disk refuses.
+//! Moves rows from the collator to the journal.
 
 use std::time::{Duration, Instant};
 
 use lanescope_collate::{Collator, Output};
-use lanescope_model::rows::NoticeKind;
 use lanescope_store::{Error, PartWriter};
 
 /// Small enough to encode while it is still in the processor's cache.
@@ -15,13 +14,12 @@ pub(crate) struct Sink {
     writer: PartWriter,
     last_commit: Instant,
     last_provisional: Instant,
-    /// The first failure, and the rows that all of them cost.
-    failure: Option<(Error, u64)>,
+    first_failure: Option<Error>,
 }
 
 impl Sink {
     pub(crate) fn new(writer: PartWriter) -> Self {
-        Self { writer, last_commit: Instant::now(), last_provisional: Instant::now(), failure: None }
+        Self { writer, last_commit: Instant::now(), last_provisional: Instant::now(), first_failure: None }
     }
 
     /// Returns the bytes read from the channel.
@@ -45,31 +43,15 @@ impl Sink {
         if output.batch.is_empty() {
             return;
         }
-        let (appended, rows) = (self.writer.append(&output.batch), output.batch.event_count() as u64);
+        let failure = self.writer.append(&output.batch).err();
+        self.first_failure = self.first_failure.take().or(failure);
         output.batch.clear();
-        if let Err(error) = appended {
-            let (first, lost) = self.failure.get_or_insert((error, 0));
-            *lost += rows;
-            let cause = match &*first {
-                Error::Io { cause, .. } => cause.to_string(),
-                other => other.to_string(),
-            };
-            output.note(NoticeKind::Loss, &format!("rows could not be written: {cause}"), rows);
-        }
     }
 
-    /// Returns what went wrong, for the user.
-    pub(crate) fn finish(mut self, output: &mut Output, end_ns: i64) -> Vec<String> {
+    /// Returns the first thing that went wrong.
+    pub(crate) fn finish(mut self, output: &mut Output, end_ns: i64) -> Option<Error> {
         self.commit(output);
-        // A second try, for the notice that a failure of the first has left.
-        self.commit(output);
-        let finished = self.writer.finish(end_ns, self.failure.is_none());
-        let lost = self.failure.map(|(error, rows)| {
-            format!("{error}; {rows} rows were lost. Free some space, or record elsewhere")
-        });
-        let unconverted = finished
-            .err()
-            .map(|error| format!("{error}; the recording stays as a journal, which every command reads"));
-        lost.into_iter().chain(unconverted).collect()
+        let finished = self.writer.finish(end_ns);
+        self.first_failure.or(finished.err())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use lanescope_model::{IdSpace, Table};
@@ -37,6 +37,8 @@ pub struct PartInfo {
     pub end_ns: Option<i64>,
     /// The recorder ran to its end, and could write all that it had.
     pub complete: bool,
+    /// The rows that the disk refused.
+    pub unwritten_rows: u64,
     /// Each Parquet file's table and the CRC-32 of its footer. Absent until they replace the journal.
     pub tables: Option<BTreeMap<String, u32>>,
 }
@@ -63,6 +65,12 @@ pub fn create_within(path: &Path) -> Result<(), Error> {
 
 pub fn is_recording(path: &Path) -> bool {
     read_json::<Manifest>(&manifest_path(path)).is_ok_and(|manifest| manifest.format == FORMAT_NAME)
+}
+
+/// Whether a recorder is writing to it now, as far as the file system's locks can tell.
+pub fn is_being_written(path: &Path) -> bool {
+    let is_locked = |file: fs::File| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
+    parts(path).iter().any(|part| open_file(&part.journal()).is_ok_and(is_locked))
 }
 
 /// Checks the manifest. If it is damaged but there are parts to try, returns what is wrong with it.
@@ -143,12 +151,17 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
 }
 
-/// A reader sees the old file or the new one, whole.
+/// A reader sees the old file or the new one, whole. On a full disk the old one's block is written over.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let text = serde_json::to_string_pretty(value).map_err(|error| Error::io(path)(error.into()))? + "\n";
     let draft = path.with_extension("tmp");
-    let write = || {
-        fs::write(&draft, serde_json::to_string_pretty(value)? + "\n")?;
-        fs::rename(&draft, path)
+    let in_place = |error| {
+        let _ = fs::remove_file(&draft);
+        let mut file = fs::File::options().write(true).open(path).map_err(|_| error)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(Error::io(path))
+    fs::write(&draft, &text)
+        .and_then(|()| fs::rename(&draft, path))
+        .or_else(in_place)
+        .map_err(Error::io(path))
 }

@@ -13,7 +13,7 @@ mod scan;
 mod tables;
 
 pub use error::Error;
-pub use folder::{FORMAT_VERSION, PartInfo, create, create_within, is_recording};
+pub use folder::{FORMAT_VERSION, PartInfo, create, create_within, is_being_written, is_recording};
 pub use part_writer::PartWriter;
 pub use recording::{Damage, Recording};
 pub use scan::{Order, Query};

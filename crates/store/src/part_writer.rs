@@ -39,7 +39,10 @@ impl PartWriter {
         write_json(&folder.info(), &info)?;
         let is_finishing = Arc::new(AtomicBool::new(false));
         let start = || {
-            let journal = JournalWriter::new(File::create_new(folder.journal())?);
+            let file = File::create_new(folder.journal())?;
+            // Only `is_being_written` looks at the lock, so a file system without locks will do.
+            let _ = file.try_lock();
+            let journal = JournalWriter::new(file);
             let mut converter = Converter::new(folder.clone(), File::open(folder.journal())?);
             let (frames, inbox) = mpsc::channel();
             let (own_folder, is_finishing) = (folder.clone(), is_finishing.clone());
@@ -71,8 +74,8 @@ impl PartWriter {
         self.folder.number
     }
 
-    /// The rows are safe from a kill once it returns. On an error they are lost, but for names and
-    /// entities, and later batches may still be appended.
+    /// The rows are safe from a kill once it returns. On an error they are lost and counted, but for
+    /// names and entities, and later batches may still be appended.
     pub fn append(&mut self, batch: &Batch) -> Result<(), Error> {
         self.catalog.absorb(batch);
         let mut write = || {
@@ -81,7 +84,8 @@ impl PartWriter {
             }
             self.journal.append(batch, &self.catalog, false)
         };
-        let place = write().map_err(Error::io(&self.folder.journal()))?;
+        let place = write().inspect_err(|_| self.info.unwritten_rows += batch.event_count() as u64);
+        let place = place.map_err(Error::io(&self.folder.journal()))?;
         self.must_repeat_catalog = false;
         // If the converter has failed, `finish` says so.
         let _ = self.frames.send(place);
@@ -94,7 +98,7 @@ impl PartWriter {
     }
 
     /// Replaces the journal with tables. If that fails, the journal stays and the part is still readable.
-    pub fn finish(mut self, end_ns: i64, complete: bool) -> Result<(), Error> {
+    pub fn finish(mut self, end_ns: i64) -> Result<(), Error> {
         // The rest is converted on this thread, which has its full share of a busy machine.
         self.is_finishing.store(true, Relaxed);
         drop(self.frames);
@@ -105,7 +109,8 @@ impl PartWriter {
             rest.into_iter().try_for_each(|place| converter.take_frame(place))?;
             converter.finish(&self.catalog, sync)
         });
-        (self.info.end_ns, self.info.complete) = (Some(end_ns), complete);
+        (self.info.end_ns, self.info.complete) =
+            (Some(end_ns), self.info.unwritten_rows == 0 && !self.must_repeat_catalog);
         let replaced = tables.map_err(Error::io(&self.folder.path)).and_then(|tables| {
             write_json(&self.folder.info(), &PartInfo { tables: Some(tables), ..self.info.clone() })
         });

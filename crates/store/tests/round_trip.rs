@@ -52,7 +52,7 @@ proptest! {
             let mut writer = begin(folder.path());
             batches.iter().skip(part).step_by(2).for_each(|ranges| writer.append(&batch_of(ranges)).unwrap());
             if finished {
-                writer.finish(400, true).unwrap();
+                writer.finish(400).unwrap();
             }
         }
         let recording = Recording::open(folder.path()).unwrap();
@@ -91,7 +91,7 @@ fn row_groups_are_sorted_and_a_late_row_still_comes_in_order() {
         writer.append(&batch_of(&Vec::from_iter((0..1000).map(|n| at(batch * 1000 + n))))).unwrap()
     });
     writer.append(&batch_of(&[Range { start_ns: 5, duration_ns: 1 << 40, ..at(0) }])).unwrap();
-    writer.finish(1 << 41, true).unwrap();
+    writer.finish(1 << 41).unwrap();
 
     assert!(
         all_ranges(folder.path()).iter().map(|range| range.start_ns).eq([5].into_iter().chain(10..200_010))
@@ -114,7 +114,7 @@ fn provisional_rows_count_only_at_the_end_of_a_journal() {
     let closed = Range { duration_ns: 3, ..Range::default() };
     writer.append(&batch_of(&[closed])).unwrap();
     assert_eq!(all_ranges(folder.path()), [closed]);
-    writer.finish(9, true).unwrap();
+    writer.finish(9).unwrap();
     assert_eq!(all_ranges(folder.path()), [closed]);
 }
 

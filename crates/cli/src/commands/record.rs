@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use clap::{ValueEnum, value_parser};
 use lanescope_model::{ApiScope, GraphDetail, Settings};
 use lanescope_recorder::Plan;
-use lanescope_store::{Error, create, is_recording};
+use lanescope_store::{Error, create, is_being_written, is_recording};
 use tempfile::TempDir;
 
 use crate::text::{self, Style};
@@ -94,7 +94,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             Err(error) => tell(format_args!("error: {error:#}")),
         }
     }
-    outcome.problems.iter().for_each(|problem| tell(format_args!("warning: {problem}")));
+    if let Some(error) = outcome.write_error {
+        tell(format_args!("warning: {error}; free some space, or record elsewhere with -o"));
+    }
+    outcome.ending.pass_on_interrupt();
     Ok(outcome.ending.status().into())
 }
 
@@ -110,6 +113,12 @@ impl Destination {
     fn named(path: &Path, force: bool) -> Result<Self> {
         let mut replaced = None;
         if force && is_recording(path) {
+            if is_being_written(path) {
+                bail!(
+                    "another recorder is still writing {}; wait for it, or choose another path",
+                    path.display()
+                );
+            }
             let aside = tempfile::Builder::new().prefix(".replaced").tempdir_in(path);
             let aside = aside.with_context(|| format!("cannot replace {}", path.display()))?;
             move_recording(path, aside.path())

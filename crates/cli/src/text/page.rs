@@ -27,7 +27,11 @@ fn heading(summary: &Summary, style: &Style) -> String {
         (summary.processes.len() > 1).then(|| format!("{} processes", count(summary.processes.len() as u64))),
         first.and_then(|process| process.exit_code).map(|code| format!("exit status {code}")),
         first.and_then(|process| process.signal).map(|signal| format!("killed by signal {signal}")),
-        Some(format!("{} records lost", count(summary.lost_records))),
+        Some(match (summary.complete, count(summary.lost_records)) {
+            (true, lost) => format!("{lost} records lost"),
+            (false, _) if summary.lost_records == 0 => "INCOMPLETE".into(),
+            (false, lost) => format!("INCOMPLETE, at least {lost} records lost"),
+        }),
     ];
     let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(", ");
     format!("{}\n{}", style.bold(&fit(&command.join(" "), style.width)), style.hanging("", &facts))
@@ -168,7 +172,8 @@ fn notes(summary: &Summary, style: &Style) -> String {
     let is_empty = summary.gpus.is_empty() && summary.ranges.is_empty() && summary.calls.is_empty();
     if is_empty && summary.warnings.is_empty() {
         page += &style
-            .hanging("Note: ", "the program ran nothing on an NVIDIA GPU, and opened no NVTX or ROCTx range");
+            .hanging("Note: ", "no NVIDIA GPU work and no NVTX or ROCTx range was seen. If the program has some, they are in a process \
+             that was not followed: one that is static, runs as another user, or has a cleared environment");
     }
     page.extend(summary.hints.iter().map(|hint| style.hanging("Hint: ", hint)));
     page.extend(summary.warnings.iter().map(|warning| style.hanging("Warning: ", warning)));

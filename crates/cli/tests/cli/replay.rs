@@ -183,8 +183,8 @@ fn graphs_are_traced_node_by_node_or_whole() {
     let report = whole.record("--graphs whole ./play capture", &[]);
     assert_whole(&report);
     assert_eq!(
-        (&report["gpu"]["whole_graph_count"], &report["hints"]),
-        (&json!(whole.truth["graph_launches"]), &json!([]))
+        (&report["gpu"]["whole_graph_count"], report["hints"].to_string().contains("--graphs")),
+        (&json!(whole.truth["graph_launches"]), false)
     );
 }
 
@@ -241,6 +241,7 @@ fn pytorch_fits_a_screen_and_its_backward_pass_is_attributed() {
             && gpu_ns("forward", "estimated_gpu_ns") == 0
     );
     assert!(!report["kernels"].to_string().contains("\"_Z"), "every name is demangled");
+    assert!(report["hints"].to_string().contains("launching is probably the limit"));
     let page = succeed(&mut replay.lab.lanescope("report out"));
     assert!(page.lines().count() <= 50 && page.lines().all(|line| line.chars().count() <= 100), "{page}");
     replay.assert_export_matches(&report);

@@ -5,7 +5,9 @@ use std::process::Command;
 use lanescope_testkit::{compiler, succeed};
 use serde_json::json;
 
-use crate::harness::{Lab, Waiting, assert_warns, assert_whole, named, send, source, sum, wait_until};
+use crate::harness::{
+    Lab, Waiting, assert_fails, assert_warns, assert_whole, named, send, source, sum, wait_until,
+};
 
 #[test]
 fn a_killed_program_keeps_every_range() {
@@ -25,6 +27,7 @@ fn a_recording_opens_while_it_runs_and_after_all_is_killed() {
     let lab = Lab::with_scenes();
     let scene = Waiting::start(lab.lanescope("record -o out ./scenes pause_between 0"));
     wait_until(|| sum(&lab.report("out")["ranges"], "count") == 1001);
+    assert_fails(&lab.lanescope("record -o out --force true").output().unwrap(), 1, "still writing");
     send(-scene.pid(), libc::SIGKILL);
     scene.finish();
     let report = lab.report("out");
@@ -78,12 +81,8 @@ fn the_program_runs_to_its_end_when_the_disk_is_full() {
         "{message}"
     );
     let kept = sum(&report["ranges"], "count");
-    assert!(
-        kept > 0
-            && report["complete"] == false
-            && message.contains(&format!("{} rows were lost", 1_000_000 - kept)),
-        "{kept} {message}"
-    );
+    assert!(kept > 0 && report["complete"] == false);
+    assert_eq!(report["lost_records"], 1_000_000 - kept);
 }
 
 fn assert_one_signal_arrived(lab: &Lab, scene: Waiting) {
@@ -203,4 +202,32 @@ fn a_program_built_with_address_sanitizer_still_starts() {
     sanitizing.args(["-fsanitize=address", "-w"]);
     lab.build(sanitizing, &source("programs/scenes.c"), "scenes");
     assert_eq!(sum(&lab.record("./scenes roctx").1["ranges"], "count"), 3);
+}
+
+#[test]
+fn ctrl_c_on_a_terminal_ends_a_script_as_it_would_without_us() {
+    let lab = Lab::with_scenes();
+    let driver = "import os, pty
+pid, terminal = pty.fork()
+if not pid: os.execlp('bash', 'bash', '-c', '$LANESCOPE record -q -o out ./scenes pause_between 0; touch went-on')
+while b'ready' not in os.read(terminal, 100): pass
+os.write(terminal, b'\\x03')
+print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))";
+    let mut python = lab.command("env");
+    assert_eq!(succeed(python.args(["--default-signal=INT", "python3", "-c", driver])), "-2\n");
+    assert!(!lab.path("went-on").exists());
+    assert_whole(&lab.report("out"));
+}
+
+#[test]
+fn a_process_that_outlives_the_program_is_named() {
+    let lab = Lab::with_scenes();
+    let script = "mkfifo ready; exec 3<&0; ./scenes pause_between 0 <&3 >ready & head -n 1 ready";
+    let mut command = lab.lanescope("record -o out sh -c");
+    command.arg(script);
+    let mut scene = Waiting::start(command);
+    let _stdin = scene.child.stdin.take();
+    scene.child.wait().unwrap();
+    assert_warns(&lab.report("out"), "1 of its processes ran on, such as pid");
+    send(-scene.pid(), libc::SIGKILL);
 }
