@@ -24,7 +24,7 @@ Word = str | Path
 class Run:
     status: int
     wall_s: float
-    peak_rss_bytes: int
+    peak_rss_bytes: float
     #: The `key=value` words that the program printed.
     printed: dict[str, str]
     output: str

@@ -5,6 +5,7 @@ differences are taken within each round. Suites that need a GPU are left out whe
 """
 
 import argparse
+import math
 import os
 import shutil
 import statistics
@@ -98,7 +99,10 @@ class Bench(Harness):
 
         def measure() -> Sample:
             # The copy inside Nsight Compute records, and then fails to make a report.
-            return Sample(self.run([str(self.nsys), *flags, *command]), self.bytes_on_disk("nsys.*"))
+            run = self.run([str(self.nsys), *flags, *command])
+            # The program is not its child, so we cannot see its memory.
+            run.peak_rss_bytes = math.nan
+            return Sample(run, self.bytes_on_disk("nsys.*"))
 
         return {"nsys": measure} if self.nsys else {}
 

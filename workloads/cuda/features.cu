@@ -100,7 +100,7 @@ int main() {
   if (cudaGetLastError() == cudaSuccess) return 1;
   CHECK(cudaDeviceReset());
 
-  CHECK(cudaMalloc(&data, 6 * kMiB));
+  CHECK(cudaMalloc(&data, 58 * kMiB));  // a new peak only if the reset had freed nothing
   after_reset<<<1, 1>>>();
   printf("kernels=8 memcpys=4 h2d_bytes=%zu d2d_bytes=12288 memsets=3 memset_bytes=24576 nvtx_ranges=2 "
          "peak_bytes=%zu check=ok\n", kMiB, 60 * kMiB);

@@ -1,17 +1,19 @@
 //! The GPUs, streams and GPU work of one process.
 
-use lanescope_model::rows::{self, Allocation, Gpu, GraphRun, Kernel, Memset, Track, TrackKind, Transfer};
+use lanescope_model::rows::{Gpu, GraphRun, Kernel, MemoryKind, Memset, Track, TrackKind, Transfer};
 use lanescope_model::wire::{self, Queue, Work};
 use lanescope_model::{CorrelationId, GpuId, NameId, PathId, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
 
 use crate::Output;
 use crate::launches::Launches;
+use crate::memory::Memory;
 
 #[derive(Default)]
 pub(crate) struct GpuState {
     process: ProcessId,
     pub(crate) launches: Launches,
+    pub(crate) memory: Memory,
     /// By this process's ordinal.
     devices: FxHashMap<u32, GpuId>,
     tracks: FxHashMap<(TrackKind, Queue), TrackId>,
@@ -95,12 +97,10 @@ impl GpuState {
         }
     }
 
-    pub(crate) fn allocation(&mut self, record: wire::Allocation, start_ns: i64, out: &mut Output) {
-        let on_host = matches!(record.memory, rows::MemoryKind::Pinned | rows::MemoryKind::Pageable);
-        let device = if on_host { Queue::UNKNOWN } else { record.device };
+    pub(crate) fn allocate(&mut self, record: wire::Allocated, now_ns: i64, out: &mut Output) {
+        let device = if record.memory == MemoryKind::Pinned { Queue::UNKNOWN } else { record.device };
         let track = self.track(TrackKind::Memory, Queue { device, stream: 0 }, out);
-        let (address, bytes, memory) = (record.address as i64, record.bytes, record.memory);
-        out.batch.push(Allocation { track, start_ns, address, bytes, memory });
+        self.memory.allocate(record, track, now_ns, &mut out.batch);
     }
 }
 

@@ -8,6 +8,7 @@ mod collator;
 mod gpu;
 mod launches;
 mod ledger;
+mod memory;
 mod merge;
 mod output;
 mod process;

@@ -143,7 +143,13 @@ impl Process {
             Any::Transfer(transfer) => self.gpu.place(transfer.work, ns, out).transfer(&transfer, out),
             Any::Memset(memset) => self.gpu.place(memset.work, ns, out).memset(memset.bytes, out),
             Any::GraphRun(run) => self.gpu.place(run.work, ns, out).graph_run(out),
-            Any::Allocation(allocation) => self.gpu.allocation(allocation, ns(allocation.at), out),
+            Any::Allocated(allocated) => self.gpu.allocate(allocated, now_ns, out),
+            Any::Held(held) => self.gpu.memory.hold(held),
+            Any::Released(released) => self.gpu.memory.release(released.block, now_ns, &mut out.batch),
+            Any::Unmapped(unmapped) => self.gpu.memory.unmap(unmapped, now_ns, &mut out.batch),
+            Any::ContextDestroyed(gone) => {
+                self.gpu.memory.destroy_context(gone.context, now_ns, &mut out.batch)
+            }
             Any::NodeCloned(clone) => self.gpu.launches.node_cloned(clone.node, clone.original),
             Any::NodeDestroyed(gone) => self.gpu.launches.node_destroyed(gone.node, now_ns),
             Any::Pending(span) => self.gpu.launches.pending.push(span),

@@ -11,29 +11,27 @@ use lanescope_model::rows::Role;
 use lanescope_model::wire::{self, Queue, Slot};
 use lanescope_session::{Thread, Topics};
 
-use crate::mapped_memory;
+use crate::memory;
 use crate::roles::{Place, Signature};
 
 /// # Safety
 /// `data` is what CUPTI passed for a call with this signature.
-#[inline]
 pub(crate) unsafe fn on_call(cupti: &Cupti, signature: Signature, data: &CallbackData, thread: &mut Thread) {
     let role = signature.role;
     let topic = if role == Role::Other { Topics::MINOR_CALLS } else { Topics::CALLS };
     // SAFETY: CUPTI gives a word that lasts from the start of the call to its end.
     let Some(id) = (unsafe { data.correlation_data.as_mut() }) else { return };
 
-    if data.callback_site != API_ENTER {
-        // SAFETY: a driver call returns a 32-bit status. So do runtime calls, but for a few that return
-        // something larger, of which this reads the start.
-        let status = unsafe { data.function_return_value.as_ref() }.map_or(0, |&status| status.into());
+    let is_entering = data.callback_site == API_ENTER;
+    // SAFETY: as the caller promises.
+    let status = if is_entering { 0 } else { unsafe { status_of(data) } };
+    if let Some(call) = signature.memory.filter(|_| status == 0) {
+        // SAFETY: the signature says which call it is.
+        unsafe { memory::on_call(cupti, call, data, thread) };
+    }
+    if !is_entering {
         let node = if role.starts_work() { thread.call_scratch } else { 0 };
-        thread.emit(topic, wire::Leave { id: *id as u32, status, node });
-        if let Some(call) = signature.mapping.filter(|_| status == 0 && !data.function_params.is_null()) {
-            // SAFETY: the signature says which call it is.
-            unsafe { mapped_memory::on_success(call, data.function_params, thread) };
-        }
-        return;
+        return thread.emit(topic, wire::Leave { id: *id as u32, status, node });
     }
 
     *id = thread.new_id();
@@ -51,14 +49,50 @@ pub(crate) unsafe fn on_call(cupti: &Cupti, signature: Signature, data: &Callbac
             read_handle(data.function_params, signature.event),
         )
     };
-    let queue =
-        stream.map_or(Queue::NONE, |stream| queue(cupti, data.context, stream, signature.per_thread_stream));
+    let key = stream.map(|stream| StreamKey::new(data.context, stream, signature.per_thread_stream));
+    let queue = key.map_or(Queue::NONE, |key| recall(key).unwrap_or_else(|| ask(cupti, key)));
     let (correlation, event) = (data.correlation_id.into(), event.map_or(0, |event| event as u64));
     thread.emit(topic, wire::Enter { names: (function, kernel), id: *id, role, correlation, queue, event });
 }
 
+/// Does as [`on_call`] for a kernel launch like the thread's last few, touching half as much memory: the
+/// driver's own work leaves none of ours in the first-level cache. Otherwise it does nothing.
+///
+/// # Safety
+/// As for [`on_call`].
+#[inline(always)]
+pub(crate) unsafe fn on_launch_quickly(signature: &Signature, data: &CallbackData) -> Option<()> {
+    let role = Some(signature.role).filter(|&role| role == Role::LaunchKernel)?;
+    // SAFETY: as in `on_call`.
+    Thread::quickly(Topics::CALLS, |thread| unsafe {
+        let id = data.correlation_data.as_mut()?;
+        if data.callback_site != API_ENTER {
+            let leave = wire::Leave { id: *id as u32, status: status_of(data), node: thread.call_scratch };
+            return thread.emit_quickly(leave);
+        }
+        let stream = read_handle(data.function_params, signature.stream)?;
+        let queue = recall(StreamKey::new(data.context, stream, signature.per_thread_stream))?;
+        let (names, correlation) = (
+            (thread.recall(data.function_name)?, thread.recall(data.symbol_name)?),
+            data.correlation_id.into(),
+        );
+        (*id, thread.call_scratch) = (thread.new_id_quickly()?, 0);
+        thread.emit_quickly(wire::Enter { names, id: *id, role, correlation, queue, event: 0 })
+    })
+}
+
+/// # Safety
+/// `data` is what CUPTI passed at the end of a call.
+#[inline(always)]
+unsafe fn status_of(data: &CallbackData) -> u64 {
+    // SAFETY: a driver call returns a 32-bit status. So do runtime calls, but for a few that return
+    // something larger, of which this reads the start.
+    unsafe { data.function_return_value.as_ref() }.map_or(0, |&status| status.into())
+}
+
 /// # Safety
 /// `arguments` is null, or has a handle at `place`.
+#[inline(always)]
 unsafe fn read_handle(arguments: *const u8, place: Place) -> Option<Handle> {
     let read = |base: *const u8, offset: u8| {
         // SAFETY: as the caller promises. A program may pass a null config, which the driver refuses.
@@ -86,30 +120,31 @@ struct StreamKey {
     per_thread: bool,
 }
 
-/// Asking CUPTI takes its locks, so each thread remembers its last few streams.
-fn queue(cupti: &Cupti, context: Handle, stream: Handle, per_thread: bool) -> Queue {
-    const UNUSED: StreamKey =
-        StreamKey { context: null_mut(), stream: null_mut(), generation: 0, per_thread: false };
-    thread_local! {
-        static RECENT: [Cell<(StreamKey, Queue)>; 4] = const { [const { Cell::new((UNUSED, Queue::NONE)) }; 4] };
+impl StreamKey {
+    const UNUSED: Self = Self { context: null_mut(), stream: null_mut(), generation: 0, per_thread: false };
+
+    #[inline(always)]
+    fn new(context: Handle, stream: Handle, per_thread: bool) -> Self {
+        Self { context, stream, generation: GENERATION.load(Relaxed), per_thread }
     }
-    let key = StreamKey { context, stream, generation: GENERATION.load(Relaxed), per_thread };
-    RECENT.with(|recent| {
-        recent.iter().map(Cell::get).find(|(known, _)| *known == key).map(|(_, queue)| queue).unwrap_or_else(
-            || {
-                let queue = ask(cupti, key);
-                recent.iter().fold((key, queue), |newer, place| place.replace(newer));
-                queue
-            },
-        )
-    })
+}
+
+thread_local! {
+    /// Asking CUPTI takes its locks, so each thread remembers its last few streams.
+    static RECENT: [Cell<(StreamKey, Queue)>; 4] = const { [const { Cell::new((StreamKey::UNUSED, Queue::NONE)) }; 4] };
+}
+
+#[inline(always)]
+fn recall(key: StreamKey) -> Option<Queue> {
+    RECENT
+        .with(|recent| recent.iter().map(Cell::get).find(|(known, _)| *known == key).map(|(_, queue)| queue))
 }
 
 #[cold]
 fn ask(cupti: &Cupti, key: StreamKey) -> Queue {
     let (mut device, mut stream) = (0, 0);
     // SAFETY: the handles are those that the program is passing to the driver.
-    unsafe {
+    let queue = unsafe {
         let mut find_in =
             |context| (cupti.get_stream_id)(context, key.stream, key.per_thread.into(), &mut stream).is_ok();
         if !key.context.is_null()
@@ -122,5 +157,7 @@ fn ask(cupti: &Cupti, key: StreamKey) -> Queue {
         } else {
             Queue::NONE
         }
-    }
+    };
+    RECENT.with(|recent| recent.iter().fold((key, queue), |newer, place| place.replace(newer)));
+    queue
 }

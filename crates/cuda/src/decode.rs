@@ -16,7 +16,6 @@ pub(crate) enum Activity {
     Transfer(wire::Transfer),
     Memset(wire::Memset),
     GraphRun(wire::GraphRun),
-    Allocation(wire::Allocation),
     /// A kind that someone else has turned on.
     Other,
 }
@@ -80,7 +79,6 @@ impl Activity {
                 let record: &cupti::GraphTrace = view(words);
                 Self::GraphRun(wire::GraphRun { unused: 0, work: work!(record, record, 0) })
             }
-            cupti::KIND_MEMORY2 => allocation(view(words)),
             _ => Self::Other,
         }
     }
@@ -91,7 +89,7 @@ impl Activity {
             | Self::Transfer(wire::Transfer { work, .. })
             | Self::Memset(wire::Memset { work, .. })
             | Self::GraphRun(wire::GraphRun { work, .. }) => Some(work),
-            Self::Allocation(_) | Self::Other => None,
+            Self::Other => None,
         }
     }
 
@@ -113,7 +111,6 @@ impl Activity {
             Self::Transfer(record) => emitter.emit(Topics::WORK, record),
             Self::Memset(record) => emitter.emit(Topics::WORK, record),
             Self::GraphRun(record) => emitter.emit(Topics::WORK, record),
-            Self::Allocation(record) => emitter.emit(Topics::WORK, record),
             Self::Other => {}
         }
     }
@@ -133,22 +130,6 @@ fn transfer(head: &CopyHead, work: Work) -> Activity {
     };
     let (source, target) = (memory_kind(head.src_kind.into()), memory_kind(head.dst_kind.into()));
     Activity::Transfer(wire::Transfer { direction, work, bytes: head.bytes, source, target })
-}
-
-fn allocation(record: &cupti::Memory) -> Activity {
-    let bytes = match record.memory_operation_type {
-        cupti::MEMORY_OPERATION_TYPE_ALLOCATION => record.bytes as i64,
-        cupti::MEMORY_OPERATION_TYPE_RELEASE => (record.bytes as i64).wrapping_neg(),
-        _ => return Activity::Other,
-    };
-    let (device, at, address) = (record.device_id, record.timestamp, record.address);
-    Activity::Allocation(wire::Allocation {
-        device,
-        at,
-        address,
-        bytes,
-        memory: memory_kind(record.memory_kind),
-    })
 }
 
 fn memory_kind(kind: u32) -> MemoryKind {

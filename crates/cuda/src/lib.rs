@@ -7,7 +7,7 @@ mod activity;
 mod buffers;
 mod calls;
 mod decode;
-mod mapped_memory;
+mod memory;
 mod resources;
 pub mod roles;
 mod scan;

@@ -80,9 +80,11 @@ pub(crate) unsafe fn on_resource(
                 devices.describe_all(thread);
             }
         }
-        callback::RESOURCE_CONTEXT_DESTROY_STARTING | callback::RESOURCE_STREAM_DESTROY_STARTING => {
+        callback::RESOURCE_CONTEXT_DESTROY_STARTING => {
             calls::forget_streams();
+            thread.emit(Topics::WORK, wire::ContextDestroyed { unused: 0, context: data.context as u64 });
         }
+        callback::RESOURCE_STREAM_DESTROY_STARTING => calls::forget_streams(),
         callback::RESOURCE_GRAPHNODE_CREATED => {
             thread.call_scratch = nodes().map_or(0, |graph| node_id(graph.node))
         }

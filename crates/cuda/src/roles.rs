@@ -1,7 +1,7 @@
 //! Which driver calls matter, and where their arguments name a stream or an event. Calls are picked
 //! by name, because each version of CUDA adds numbers.
 
-use lanescope_model::rows::Role;
+use lanescope_model::rows::{MemoryKind, Role};
 
 /// Where in a call's block of arguments a handle lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,9 +13,14 @@ pub enum Place {
     InConfig(u8),
 }
 
-/// The calls with which a program manages memory by hand.
+/// What a call does to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mapping {
+pub enum MemoryCall {
+    Allocate(MemoryKind),
+    AllocatePitched,
+    Pin,
+    Free,
+    // With these a program makes memory, and maps it by hand.
     Create,
     Retain,
     Release,
@@ -26,7 +31,7 @@ pub enum Mapping {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
     pub role: Role,
-    pub mapping: Option<Mapping>,
+    pub memory: Option<MemoryCall>,
     pub stream: Place,
     pub event: Place,
     /// The null stream means the calling thread's own.
@@ -40,14 +45,7 @@ fn stem(name: &str) -> &str {
 
 pub fn signature(name: &str) -> Signature {
     use Place::{At, InConfig, Nowhere};
-    let mapping = match name {
-        "cuMemCreate" => Some(Mapping::Create),
-        "cuMemRetainAllocationHandle" => Some(Mapping::Retain),
-        "cuMemRelease" => Some(Mapping::Release),
-        "cuMemMap" => Some(Mapping::Map),
-        "cuMemUnmap" => Some(Mapping::Unmap),
-        _ => None,
-    };
+    let memory = memory_call(name);
     let (role, stream, event) = match stem(name) {
         "cuLaunchKernel" | "cuLaunchCooperativeKernel" => (Role::LaunchKernel, At(40), Nowhere),
         "cuLaunchKernelEx" => (Role::LaunchKernel, InConfig(32), Nowhere),
@@ -62,12 +60,10 @@ pub fn signature(name: &str) -> Signature {
         "cuCtxRecordEvent" | "cuGreenCtxRecordEvent" => (Role::RecordEvent, Nowhere, At(8)),
         "cuStreamWaitEvent" => (Role::WaitEvent, At(0), At(8)),
         "cuCtxWaitEvent" | "cuGreenCtxWaitEvent" => (Role::WaitEvent, Nowhere, At(8)),
-        _ if matches!(mapping, Some(Mapping::Release | Mapping::Unmap)) => (Role::Free, Nowhere, Nowhere),
-        _ if mapping.is_some() => (Role::Allocate, Nowhere, Nowhere),
-        "cuMemHostAlloc" | "cuMemHostRegister" => (Role::Allocate, Nowhere, Nowhere),
-        "cuMemHostUnregister" => (Role::Free, Nowhere, Nowhere),
-        stem if stem.starts_with("cuMemAlloc") => (Role::Allocate, Nowhere, Nowhere),
-        stem if stem.starts_with("cuMemFree") => (Role::Free, Nowhere, Nowhere),
+        _ if matches!(memory, Some(MemoryCall::Free | MemoryCall::Release | MemoryCall::Unmap)) => {
+            (Role::Free, Nowhere, Nowhere)
+        }
+        _ if memory.is_some() => (Role::Allocate, Nowhere, Nowhere),
         // The records of copies and memsets name their streams.
         stem if stem.starts_with("cuMemcpy") => (Role::Copy, Nowhere, Nowhere),
         stem if stem.starts_with("cuMemset") => (Role::Memset, Nowhere, Nowhere),
@@ -75,9 +71,29 @@ pub fn signature(name: &str) -> Signature {
     };
     Signature {
         role,
-        mapping,
+        memory,
         stream,
         event,
         per_thread_stream: name.ends_with("_ptsz") || name.ends_with("_ptds"),
     }
+}
+
+/// By full name: the forms from before CUDA 3.2 have other arguments.
+fn memory_call(name: &str) -> Option<MemoryCall> {
+    Some(match name.trim_end_matches("_ptsz") {
+        "cuMemAlloc_v2" | "cuMemAllocAsync" | "cuMemAllocFromPoolAsync" => {
+            MemoryCall::Allocate(MemoryKind::Device)
+        }
+        "cuMemAllocManaged" => MemoryCall::Allocate(MemoryKind::Managed),
+        "cuMemAllocHost_v2" | "cuMemHostAlloc" => MemoryCall::Allocate(MemoryKind::Pinned),
+        "cuMemAllocPitch_v2" => MemoryCall::AllocatePitched,
+        "cuMemHostRegister" | "cuMemHostRegister_v2" => MemoryCall::Pin,
+        "cuMemFree_v2" | "cuMemFreeAsync" | "cuMemFreeHost" | "cuMemHostUnregister" => MemoryCall::Free,
+        "cuMemCreate" => MemoryCall::Create,
+        "cuMemRetainAllocationHandle" => MemoryCall::Retain,
+        "cuMemRelease" => MemoryCall::Release,
+        "cuMemMap" => MemoryCall::Map,
+        "cuMemUnmap" => MemoryCall::Unmap,
+        _ => return None,
+    })
 }

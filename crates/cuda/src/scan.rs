@@ -82,14 +82,10 @@ impl Lent {
         self.seen * 8
     }
 
-    fn kind_at(&self, position: usize) -> u32 {
-        // Acquire: the kind says whether the rest is complete, so it is read first.
-        self.buffer.words().get(position).map_or(0, |word| word.load(Acquire) as u32)
-    }
-
     /// `None` past the last record.
     fn record_at(&self, position: usize, sizes: &mut Sizes) -> Result<Option<Record>, Surprise> {
-        let marked_kind = self.kind_at(position);
+        // Acquire: the kind says whether the rest is complete, so it is read first.
+        let marked_kind = self.buffer.words().get(position).map_or(0, |word| word.load(Acquire) as u32);
         let kind = marked_kind & !UNFINISHED;
         if kind == 0 {
             return Ok(None);
@@ -110,16 +106,8 @@ impl Lent {
         mut take: impl FnMut(Activity),
     ) -> Result<Option<Pending>, Surprise> {
         let (mut position, mut pending) = (self.taken, None::<Pending>);
-        loop {
-            let followed = |record: &Record| self.kind_at(record.next) != 0;
-            let Some(mut record) = self.record_at(position, sizes)? else { break };
-            let mut is_finished = !record.is_marked && !record.activity.lacks_times();
-            if is_finished && record.activity.work().is_none() {
-                // Its fields do not tell whether it is half written. It is not if another has begun after
-                // it, or if it was there at the last scan; then read it again, as the first copy may be.
-                is_finished = followed(&record) || position < self.seen;
-                record = self.record_at(position, sizes)?.ok_or(Surprise("a record that vanished"))?;
-            }
+        while let Some(record) = self.record_at(position, sizes)? {
+            let is_finished = !record.is_marked && !record.activity.lacks_times();
             let work = record.activity.work().copied();
             if is_finished && position == self.taken {
                 if work.is_some_and(|work| !run.contains(&work.start) || !run.contains(&work.end)) {

@@ -17,13 +17,8 @@ use crate::{buffers, calls};
 
 /// CUDA 13.5 has about 900 driver calls.
 const MAX_DRIVER_IDS: u32 = 2048;
-const WORK_KINDS: [u32; 5] = [
-    activity::KIND_CONCURRENT_KERNEL,
-    activity::KIND_MEMCPY,
-    activity::KIND_MEMCPY2,
-    activity::KIND_MEMSET,
-    activity::KIND_MEMORY2,
-];
+const WORK_KINDS: [u32; 4] =
+    [activity::KIND_CONCURRENT_KERNEL, activity::KIND_MEMCPY, activity::KIND_MEMCPY2, activity::KIND_MEMSET];
 
 pub struct Cuda {
     demand: Mutex<Demand>,
@@ -223,6 +218,17 @@ fn subscribe(cupti: &Cupti) -> Result<Handle, Error> {
 
 extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     let Some(tracer) = SOURCE.tracer.get().filter(|_| !data.is_null()) else { return };
+    if let (callback::DOMAIN_DRIVER_API, Some(signature)) = (domain, tracer.signatures.get(id as usize))
+        // SAFETY: in this domain, that is what `data` points to.
+        && unsafe { calls::on_launch_quickly(signature, &*data.cast()) }.is_some()
+    {
+        return;
+    }
+    on_any_callback(tracer, domain, id, data);
+}
+
+#[inline(never)]
+fn on_any_callback(tracer: &Tracer, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the domain says what `data` points to, and it is valid for the callback.
     Thread::with(|thread| unsafe {
         match domain {

@@ -9,17 +9,16 @@ use lanescope_testkit::{CUDA_VERSIONS, Cuda};
 
 const HEADERS: [&str; 1] = ["cupti.h"];
 
-/// The structs that each version gives for a kernel, copy, peer copy, memset, graph and allocation.
-fn record_types(version: &str) -> [(u32, String); 6] {
+/// The structs that each version gives for a kernel, copy, peer copy, memset and graph.
+fn record_types(version: &str) -> [(u32, String); 5] {
     use activity::*;
     let names = match version {
-        "12.0" => ["Kernel9", "Memcpy5", "MemcpyPtoP4", "Memset4", "GraphTrace", "Memory3"],
-        "12.9" => ["Kernel9", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2", "Memory4"],
-        "13.0" => ["Kernel10", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2", "Memory4"],
-        _ => ["Kernel13", "Memcpy7", "MemcpyPtoP5", "Memset5", "GraphTrace2", "Memory4"],
+        "12.0" => ["Kernel9", "Memcpy5", "MemcpyPtoP4", "Memset4", "GraphTrace"],
+        "12.9" => ["Kernel9", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2"],
+        "13.0" => ["Kernel10", "Memcpy6", "MemcpyPtoP4", "Memset4", "GraphTrace2"],
+        _ => ["Kernel13", "Memcpy7", "MemcpyPtoP5", "Memset5", "GraphTrace2"],
     };
-    let kinds =
-        [KIND_CONCURRENT_KERNEL, KIND_MEMCPY, KIND_MEMCPY2, KIND_MEMSET, KIND_GRAPH_TRACE, KIND_MEMORY2];
+    let kinds = [KIND_CONCURRENT_KERNEL, KIND_MEMCPY, KIND_MEMCPY2, KIND_MEMSET, KIND_GRAPH_TRACE];
     std::array::from_fn(|index| (kinds[index], format!("CUpti_Activity{}", names[index])))
 }
 
@@ -52,7 +51,7 @@ fn size_of_field<T, F>(_field: fn(&T) -> &F, with_size: impl FnOnce(usize)) {
 #[rustfmt::skip]
 fn each_field_that_we_read_is_where_the_headers_put_it() {
     for_each_version(|version, cuda| {
-        let [kernel, copy, peer, memset, graph, memory] = record_types(version).map(|(_, name)| name);
+        let [kernel, copy, peer, memset, graph] = record_types(version).map(|(_, name)| name);
         let mut values = Vec::new();
         fields!(values, activity::Kernel, kernel, kind = "kind", registers_per_thread = "registersPerThread",
             start = "start", end = "end", device_id = "deviceId", stream_id = "streamId", grid = "gridX" * 3,
@@ -69,8 +68,6 @@ fn each_field_that_we_read_is_where_the_headers_put_it() {
             stream_id = "streamId", correlation_id = "correlationId", graph_node_id = "graphNodeId", graph_id = "graphId");
         fields!(values, activity::GraphTrace, graph, correlation_id = "correlationId", start = "start", end = "end",
             device_id = "deviceId", graph_id = "graphId", stream_id = "streamId");
-        fields!(values, activity::Memory, memory, memory_operation_type = "memoryOperationType", memory_kind = "memoryKind",
-            address = "address", bytes = "bytes", timestamp = "timestamp", device_id = "deviceId");
         fields!(values, callback::CallbackData, "CUpti_CallbackData", callback_site = "callbackSite",
             function_name = "functionName", function_params = "functionParams", function_return_value = "functionReturnValue",
             symbol_name = "symbolName", context = "context", correlation_data = "correlationData", correlation_id = "correlationId");
@@ -78,10 +75,20 @@ fn each_field_that_we_read_is_where_the_headers_put_it() {
         fields!(values, callback::GraphData, "CUpti_GraphData", node = "node", original_node = "originalNode");
         fields!(values, callback::AllocationProperties, "CUmemAllocationProp", location_type = "location.type", location_id = "location.id");
         fields!(values, callback::MemCreate, "cuMemCreate_params", handle = "handle", size = "size", prop = "prop");
-        fields!(values, callback::MemRetain, "cuMemRetainAllocationHandle_params", handle = "handle");
-        fields!(values, callback::MemRelease, "cuMemRelease_params", handle = "handle");
+        for call in ["cuMemAlloc_v2", "cuMemAllocAsync", "cuMemAllocAsync_ptsz", "cuMemAllocFromPoolAsync", "cuMemAllocManaged"] {
+            fields!(values, callback::MemAlloc, format!("{call}_params"), result = "dptr", size = "bytesize");
+        }
+        for call in ["cuMemAllocHost_v2_params", "cuMemHostAlloc_params"] {
+            fields!(values, callback::MemAlloc, call, result = "pp", size = "bytesize");
+        }
+        fields!(values, callback::MemAllocPitch, "cuMemAllocPitch_v2_params", result = "dptr", pitch = "pPitch", height = "Height");
+        fields!(values, callback::MemSpan, "cuMemHostRegister_v2_params", address = "p", size = "bytesize");
+        for (call, first) in [("cuMemFree_v2", "dptr"), ("cuMemFreeAsync", "dptr"), ("cuMemFreeHost", "p"),
+            ("cuMemHostUnregister", "p"), ("cuMemRelease", "handle"), ("cuMemRetainAllocationHandle", "handle")] {
+            values.push((format!("offsetof({call}_params, {first})"), 0));
+        }
         fields!(values, callback::MemMap, "cuMemMap_params", ptr = "ptr", handle = "handle");
-        fields!(values, callback::MemUnmap, "cuMemUnmap_params", ptr = "ptr", size = "size");
+        fields!(values, callback::MemSpan, "cuMemUnmap_params", address = "ptr", size = "size");
         if version != "12.0" {
             fields!(values, callback::StateData, "CUpti_StateData", message = "notification.message");
         }
@@ -99,12 +106,11 @@ macro_rules! numbers {
 fn each_number_is_the_headers() {
     for_each_version(|version, cuda| {
         let mut values = [
-            numbers!(activity, "CUPTI_ACTIVITY_": KIND_MEMCPY KIND_MEMSET KIND_CONCURRENT_KERNEL KIND_MEMCPY2 KIND_MEMORY2
+            numbers!(activity, "CUPTI_ACTIVITY_": KIND_MEMCPY KIND_MEMSET KIND_CONCURRENT_KERNEL KIND_MEMCPY2
                 KIND_GRAPH_TRACE ATTR_ZEROED_OUT_ACTIVITY_BUFFER FLAG_FLUSH_FORCED MEMCPY_KIND_HTOD MEMCPY_KIND_DTOH
                 MEMCPY_KIND_HTOA MEMCPY_KIND_ATOH MEMCPY_KIND_ATOA MEMCPY_KIND_ATOD MEMCPY_KIND_DTOA MEMCPY_KIND_DTOD
                 MEMCPY_KIND_HTOH MEMCPY_KIND_PTOP MEMORY_KIND_PAGEABLE MEMORY_KIND_PINNED MEMORY_KIND_DEVICE MEMORY_KIND_ARRAY
-                MEMORY_KIND_MANAGED MEMORY_KIND_DEVICE_STATIC MEMORY_KIND_MANAGED_STATIC MEMORY_OPERATION_TYPE_ALLOCATION
-                MEMORY_OPERATION_TYPE_RELEASE),
+                MEMORY_KIND_MANAGED MEMORY_KIND_DEVICE_STATIC MEMORY_KIND_MANAGED_STATIC),
             numbers!(callback, "CUPTI_CB_": DOMAIN_DRIVER_API DOMAIN_RUNTIME_API DOMAIN_RESOURCE),
             numbers!(callback, "CUPTI_CBID_": RESOURCE_CONTEXT_CREATED RESOURCE_CONTEXT_DESTROY_STARTING
                 RESOURCE_STREAM_DESTROY_STARTING RESOURCE_GRAPHNODE_CREATED RESOURCE_GRAPHNODE_DESTROY_STARTING

@@ -9,7 +9,6 @@ pub const KIND_MEMCPY: u32 = 1;
 pub const KIND_MEMSET: u32 = 2;
 pub const KIND_CONCURRENT_KERNEL: u32 = 10;
 pub const KIND_MEMCPY2: u32 = 22;
-pub const KIND_MEMORY2: u32 = 49;
 pub const KIND_GRAPH_TRACE: u32 = 51;
 
 pub const ATTR_ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
@@ -33,9 +32,6 @@ pub const MEMORY_KIND_ARRAY: u32 = 4;
 pub const MEMORY_KIND_MANAGED: u32 = 5;
 pub const MEMORY_KIND_DEVICE_STATIC: u32 = 6;
 pub const MEMORY_KIND_MANAGED_STATIC: u32 = 7;
-
-pub const MEMORY_OPERATION_TYPE_ALLOCATION: u32 = 1;
-pub const MEMORY_OPERATION_TYPE_RELEASE: u32 = 2;
 
 pub type BufferRequested = extern "C" fn(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize);
 pub type BufferCompleted =
@@ -134,18 +130,4 @@ pub struct GraphTrace {
     pub graph_id: u32,
     _context_id: u32,
     pub stream_id: u32,
-}
-
-#[repr(C)]
-pub struct Memory {
-    pub kind: u32,
-    pub memory_operation_type: u32,
-    pub memory_kind: u32,
-    pub correlation_id: u32,
-    pub address: u64,
-    pub bytes: u64,
-    pub timestamp: u64,
-    _pc: u64,
-    _process_id: u32,
-    pub device_id: u32,
 }

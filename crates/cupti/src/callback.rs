@@ -66,7 +66,27 @@ pub struct AllocationProperties {
     pub location_id: u32,
 }
 
-// The arguments of the calls that make and map memory by hand.
+// The arguments of the calls that manage memory. Some stand for the start of several calls' arguments.
+
+#[repr(C)]
+pub struct MemAlloc {
+    pub result: *const u64,
+    pub size: usize,
+}
+
+#[repr(C)]
+pub struct MemAllocPitch {
+    pub result: *const u64,
+    pub pitch: *const usize,
+    _width: usize,
+    pub height: usize,
+}
+
+#[repr(C)]
+pub struct MemSpan {
+    pub address: u64,
+    pub size: usize,
+}
 
 #[repr(C)]
 pub struct MemCreate {
@@ -76,24 +96,8 @@ pub struct MemCreate {
 }
 
 #[repr(C)]
-pub struct MemRetain {
-    pub handle: *const u64,
-}
-
-#[repr(C)]
-pub struct MemRelease {
-    pub handle: u64,
-}
-
-#[repr(C)]
 pub struct MemMap {
     pub ptr: u64,
     _size_and_offset: [usize; 2],
     pub handle: u64,
-}
-
-#[repr(C)]
-pub struct MemUnmap {
-    pub ptr: u64,
-    pub size: usize,
 }

@@ -41,11 +41,11 @@ struct Lane {
 /// A program's threads reach theirs through [`crate::Thread`]. A thread of ours makes its own.
 pub struct Emitter {
     epoch: u64,
-    /// Equal to `epoch` while ranges may take the quick way.
+    /// Equal to `epoch` while events may take the quick way.
     quick_epoch: u64,
     incarnation: u64,
     lanes: Vec<Lane>,
-    pub(crate) names: Names,
+    names: Names,
     pub(crate) ids: IdBlock,
     pub(crate) context: Context,
 }
@@ -131,9 +131,29 @@ impl Emitter {
         self.quick_epoch == routes::epoch()
     }
 
-    /// Emits a context record, if its chunk has room. Call it only if [`Self::is_quick`].
     #[inline(always)]
-    pub(crate) fn emit_quickly(&mut self, record: impl Record) -> Option<()> {
+    pub(crate) fn takes(&self, topic: Topics) -> bool {
+        self.lanes.first().is_some_and(|lane| lane.topics.overlaps(topic))
+    }
+
+    /// The slot of a short text, if the thread has lately sent it. Only for [`crate::Thread::quickly`].
+    ///
+    /// # Safety
+    /// `text` is null or a C string.
+    #[inline(always)]
+    pub unsafe fn recall(&self, text: *const c_char) -> Option<Slot> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.names.recall(text) }
+    }
+
+    #[inline(always)]
+    pub fn new_id_quickly(&mut self) -> Option<u64> {
+        self.ids.peek().inspect(|&id| self.ids.take(id))
+    }
+
+    /// Emits a record if its chunk has room. Only for [`crate::Thread::quickly`].
+    #[inline(always)]
+    pub fn emit_quickly(&mut self, record: impl Record) -> Option<()> {
         let writer = &mut self.lanes.first_mut()?.writer;
         writer.write_if_it_fits(record.encode(TickSource::Counter.now()).as_ref()).then_some(())
     }

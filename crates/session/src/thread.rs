@@ -119,6 +119,16 @@ impl Thread {
         result
     }
 
+    /// Runs `work` if the thread is in its usual state, and its one buffer takes `topic`. `work` calls
+    /// nothing that could panic or change `errno`; if it gives `None`, the caller goes the long way.
+    #[inline(always)]
+    pub fn quickly<R>(topic: Topics, work: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
+        Self::borrow_existing(
+            #[inline(always)]
+            |thread| if thread.is_quick() && thread.takes(topic) { work(thread) } else { None },
+        )
+    }
+
     /// Does as [`Self::push`] in the usual case, in a third of the instructions. Otherwise it does nothing.
     ///
     /// # Safety
@@ -141,9 +151,8 @@ impl Thread {
                     None => 0,
                 };
                 // SAFETY: the caller's promise is the same.
-                let label = unsafe {
-                    Label { name: emitter.names.recall(name)?, domain: emitter.names.recall(domain_name)? }
-                };
+                let label =
+                    unsafe { Label { name: emitter.recall(name)?, domain: emitter.recall(domain_name)? } };
                 let id = emitter.ids.peek()?;
                 emitter.emit_quickly(wire::Push { label, id })?;
                 emitter.ids.take(id);

@@ -141,6 +141,25 @@ fn launch_storm_gives_its_totals_with_and_without_the_scan() {
     );
 }
 
+/// On the time-stamp counter, launches take a quicker way through the library. Durations then come out scaled.
+#[test]
+fn the_machines_own_clock_gives_the_same_rows() {
+    for capture in ["launch_storm", "features", "graph_nodes"] {
+        let Some(replay) = Replay::of(capture) else { return };
+        let rows_with = |clock| {
+            assert_whole(&replay.record("./play capture", &[("LANESCOPE_CLOCK", clock)]));
+            let (calls, recording) = replay.lab.rows::<Call>();
+            let catalog = recording.catalog();
+            let stream = |call: &Call| catalog.get::<Track>(call.stream).map(|track| track.number);
+            let describe = |call: &Call| {
+                (catalog.name(call.name).to_owned(), call.status, stream(call), call.graph_node)
+            };
+            (calls.iter().map(describe).collect::<Vec<_>>(), replay.lab.rows::<Kernel>().0.len())
+        };
+        assert_eq!(rows_with("counter"), rows_with("monotonic"), "{capture}");
+    }
+}
+
 #[test]
 fn a_time_window_exports_the_events_that_overlap_it() {
     let Some(replay) = Replay::of("launch_storm") else { return };

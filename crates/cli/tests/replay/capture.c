@@ -5,8 +5,8 @@
  *   device PROCESSORS MAJOR MINOR BYTES NAME
  *   stream HANDLE ID
  *   enter TID NS CBID CORRELATION CONTEXT FUNCTION SYMBOL ARGUMENTS STRUCT_POINTED_TO
- *   leave TID NS CBID CORRELATION STATUS HANDLE_MADE
- *   resource TID NS CBID NODE ORIGINAL
+ *   leave TID NS CBID CORRELATION STATUS MEMORY_MADE
+ *   resource TID NS CBID NODE ORIGINAL CONTEXT
  *   push TID NS LABEL, pop TID NS
  *   name ADDRESS SYMBOL
  *   buffer NUMBER RETURNED BYTES      as it is when CUPTI returns it, or after a flush that did not
@@ -124,7 +124,7 @@ static void on_call(CUpti_CallbackId id, const CUpti_CallbackData *call) {
     const char *name = call->functionName;
     if (!name || strstr(name, "Get") || strstr(name, "Query") || strstr(name, "Current") || strstr(name, "Library")) return;
     if (call->callbackSite == CUPTI_API_EXIT) {
-        uint64_t handle = id == CUPTI_DRIVER_TRACE_CBID_cuMemCreate ? **(uint64_t **)call->functionParams : 0;
+        uint64_t handle = makes_memory(name) ? **(uint64_t **)call->functionParams : 0;
         LINE("leave %d %lu %u %u %u %lu", gettid(), now(), id, call->correlationId, *(CUresult *)call->functionReturnValue, handle);
         return;
     }
@@ -166,7 +166,7 @@ static void on_resource(CUpti_CallbackId id, const CUpti_ResourceData *resource)
     case CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING: cuptiGetGraphNodeId(graph->node, &node); break;
     default: return;
     }
-    LINE("resource %d %lu %u %lu %lu", gettid(), now(), id, node, original);
+    LINE("resource %d %lu %u %lu %lu %lu", gettid(), now(), id, node, original, (uintptr_t)resource->context);
 }
 
 static void on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {

@@ -144,8 +144,8 @@ static int name_count;
 static void adapt(uint8_t *record, int returned) {
     const Layout *layout = layout_of(record);
     MUST(kinds[layout->kind]);
-    uint64_t *times = (uint64_t *)(record + layout->first_time);
-    for (size_t i = 0; i < layout->times; i++)
+    uint64_t *times = (uint64_t *)(record + layout->start);
+    for (size_t i = 0; i < 2; i++)
         if (times[i] && (returned || !fault("raw_times"))) times[i] += shift + (!returned && fault("moving_times"));
         else if (times[i]) times[i] += 1ull << 60;
 #define MOVE(KIND, type) if (layout->kind == CUPTI_ACTIVITY_KIND_##KIND) ((type *)record)->deviceId = device_of(((type *)record)->streamId)
@@ -207,7 +207,7 @@ static void play_call(int entering, char *line) {
         unhex(word(&line), call->arguments);
         int creates = id == CUPTI_DRIVER_TRACE_CBID_cuMemCreate;
         if (unhex(line, call->pointed_to)) call->arguments[creates ? 2 : 0] = (uintptr_t)call->pointed_to;
-        if (creates) call->arguments[0] = (uintptr_t)&call->handle;
+        if (makes_memory(function_names[id])) call->arguments[0] = (uintptr_t)&call->handle;
     } else {
         call->status = number(&line), call->handle = number(&line);
         call->data.callbackSite = CUPTI_API_EXIT, call->data.functionReturnValue = &call->status;
@@ -219,9 +219,10 @@ static void play_resource(char *line) {
     CUpti_CallbackId id = number(&line);
     CUpti_GraphData graph = {.node = (CUgraphNode)number(&line)};
     graph.originalNode = (CUgraphNode)number(&line);
+    CUcontext context = (CUcontext)number(&line);
     int devices = id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && fault("second_gpu") ? 2 : 1;
     for (current_device = 0; current_device < devices; current_device++)
-        notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.resourceDescriptor = &graph});
+        notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.context = context, .resourceDescriptor = &graph});
 }
 
 typedef struct { uint64_t tid; sem_t go; char *kind, *line; } Player;

@@ -57,6 +57,20 @@ codes! {
     }
 }
 
+/// How a program names a piece of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Block {
+    At(u64),
+    /// Memory that it maps by hand, as PyTorch's expandable segments and NCCL do.
+    Handle(u64),
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::At(0)
+    }
+}
+
 /// What all GPU work has. Graph and node are 0 for work outside a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
@@ -137,8 +151,13 @@ records! {
     Transfer { direction: Direction; work: Work, bytes: u64, source: MemoryKind, target: MemoryKind, }
     Memset { unused: u32; work: Work, bytes: u64, }
     GraphRun { unused: u32; work: Work, }
-    /// `bytes` is negative for a release.
-    Allocation { device: u32; at: u64, address: u64, bytes: i64, memory: MemoryKind, }
+    /// `context` is that whose end frees it, or 0.
+    Allocated { device: u32; block: Block, context: u64, bytes: u64, memory: MemoryKind, }
+    /// One more reference to a handle, or a mapping of it `at` an address.
+    Held { unused: u32; handle: u64, at: Option<u64>, }
+    Released { unused: u32; block: Block, }
+    Unmapped { unused: u32; address: u64, bytes: u64, }
+    ContextDestroyed { unused: u32; context: u64, }
     NodeCloned { unused: u32; node: u64, original: u64, }
     NodeDestroyed { unused: u32; node: u64, }
 

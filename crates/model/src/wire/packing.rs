@@ -1,6 +1,6 @@
 //! How records are laid out in words.
 
-use super::{Clock, Label, Queue, Slot, Work};
+use super::{Block, Clock, Label, Queue, Slot, Work};
 use crate::Cell;
 use crate::rows::{Direction, MemoryKind, NoticeKind, Role};
 
@@ -135,7 +135,6 @@ fn queue(word: u64) -> Queue {
 
 packed! {
     u64: |v| [v], |[w]| w;
-    i64: |v| [v as u64], |[w]| w as i64;
     u32: |v| [v.into()], |[w]| w as u32;
     bool: |v| [v.into()], |[w]| w != 0;
     Option<u64>: |v| [v.is_some().into(), v.unwrap_or(0)], |[some, w]| (some != 0).then_some(w);
@@ -146,6 +145,8 @@ packed! {
     (Slot, Slot): |v| [slot_pair(v.0, v.1)], |[w]| (Slot(w as u16), Slot((w >> 16) as u16)), slots [v.0, v.1];
     Label: |v| [slot_pair(v.name, v.domain)],
         |[w]| Label { name: Slot(w as u16), domain: Slot((w >> 16) as u16) }, slots [v.name, v.domain];
+    Block: |v| [matches!(v, Block::Handle(_)).into(), match v { Block::At(key) | Block::Handle(key) => key }],
+        |[is_handle, key]| if is_handle != 0 { Block::Handle(key) } else { Block::At(key) };
     Queue: |v| [pair(v.device, v.stream)], |[w]| queue(w);
     Work: |v| [v.start, v.end, pair(v.queue.device, v.queue.stream), v.correlation, v.graph, v.node],
         |[start, end, w, correlation, graph, node]| Work { start, end, queue: queue(w), correlation, graph, node };
