@@ -138,8 +138,10 @@ def ranges(bench: Bench) -> None:
         bench.record(name, ["./ranges", str(count)], "--quiet").checked()
         if sum(row["count"] for row in bench.report(name)["ranges"]) != count:
             raise RuntimeError(f"{name} lacks some ranges")
-        reports[f"{millions} million ranges"] = bench.plain([bench.lanescope, "report", name])
-    bench.compare("`report`", reports, {"wall s": WALL, "peak RSS MiB": RSS})
+        reports[f"{millions} million ranges"] = bench.recorded([bench.lanescope, "report", name], "--no-preload")
+    # A process's peak RSS starts at its parent's, and the recorder is a smaller parent than Python.
+    columns = {"wall s": (lambda s, _: s.recorded_s, 3), "peak RSS MiB": RSS}
+    bench.compare("`report`", reports, columns, times_more=3)
 
 
 def launch_storm(bench: Bench) -> None:

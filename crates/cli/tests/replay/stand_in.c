@@ -223,6 +223,7 @@ static void play_resource(char *line) {
     int devices = id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && fault("second_gpu") ? 2 : 1;
     for (current_device = 0; current_device < devices; current_device++)
         notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.context = context, .resourceDescriptor = &graph});
+    current_device = 0;
 }
 
 typedef struct { uint64_t tid; sem_t go; char *kind, *line; } Player;
