@@ -11,5 +11,5 @@ mod witness;
 pub use agent_file::AgentFile;
 pub use environment::INJECTION_VARIABLES;
 pub use program::Ending;
-pub use record::{Error, Outcome, Plan, record};
+pub use record::{Error, Outcome, Plan, record, run_unrecorded};
 pub use witness::serve_if_witness;

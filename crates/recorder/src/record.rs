@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use lanescope_model::rows::NoticeKind;
 use lanescope_store::{PartInfo, PartWriter};
 
 use crate::program::{Ending, Program};
-use crate::signals::Blocked;
+use crate::signals::{self, Blocked};
 use crate::sink::Sink;
 use crate::{AgentFile, environment};
 
@@ -69,6 +70,35 @@ pub enum Error {
     Store(#[from] lanescope_store::Error),
 }
 
+impl Error {
+    /// A full disk, a quota or `ulimit -f`: no fault of the command line.
+    pub fn is_lack_of_room(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let cause = match self {
+            Self::Start(..) => None,
+            Self::Channel(cause) | Self::Agent(cause) => Some(cause),
+            Self::Store(error) => error.io_cause(),
+        };
+        cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+}
+
+/// Replaces this process with the program, unrecorded. It returns only if that fails.
+pub fn run_unrecorded(program: &OsString, arguments: &[OsString]) -> Error {
+    let mut command = Command::new(program);
+    signals::undo_all_in(command.args(arguments));
+    Error::Start(program.clone(), command.exec())
+}
+
+/// `ulimit -f` applies to a memory file too, and a small buffer is better than none.
+fn within_file_limit(bytes: usize) -> usize {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the pointer is valid.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    // An eighth is more than the channel's header needs.
+    bytes.min((limit.rlim_cur / 8 * 7) as usize).max(16 * Config::CHUNK_BYTES)
+}
+
 /// Runs the program to its end. The process must have no other thread, and its `main` must begin with
 /// [`crate::serve_if_witness`].
 pub fn record(plan: &Plan) -> Result<Outcome, Error> {
@@ -78,7 +108,10 @@ pub fn record(plan: &Plan) -> Result<Outcome, Error> {
         Ok("monotonic") => TickSource::MonotonicRaw,
         _ => TickSource::detect(),
     };
-    let config = Config { settings: plan.settings.to_word(), ..Config::with_bytes(plan.buffer_bytes, ticks) };
+    let config = Config {
+        settings: plan.settings.to_word(),
+        ..Config::with_bytes(within_file_limit(plan.buffer_bytes), ticks)
+    };
     let (channel, address) = Channel::shared(config).map_err(Error::Channel)?;
     channel.reserve(0..RESERVE_STEP).map_err(Error::Channel)?;
     let channel = Arc::new(channel);

@@ -2,7 +2,7 @@
 //! state that the recorder was started with.
 
 use std::ffi::c_int;
-use std::mem::zeroed;
+use std::mem::{ManuallyDrop, zeroed};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
@@ -112,6 +112,15 @@ impl Blocked {
             });
         }
     }
+}
+
+/// For a command that is to replace this process, after a [`Blocked`] may have come and gone.
+pub(crate) fn undo_all_in(command: &mut Command) {
+    let mut blocked = ManuallyDrop::new(Blocked::begin());
+    while wait(&[libc::SIGXFSZ], Duration::ZERO).is_some() {}
+    // SAFETY: the set is valid.
+    unsafe { libc::sigdelset(&mut blocked.mask_before, libc::SIGXFSZ) };
+    blocked.undo_in(command);
 }
 
 impl Drop for Blocked {

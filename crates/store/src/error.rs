@@ -26,6 +26,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn io_cause(&self) -> Option<&std::io::Error> {
+        if let Self::Io { cause, .. } = self { Some(cause) } else { None }
+    }
+
     pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
     }

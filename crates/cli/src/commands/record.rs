@@ -62,6 +62,17 @@ enum Graphs {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
+    record(arguments, program, program_arguments).or_else(|error| {
+        // A job may have queued for hours, and is not to fail for the profiler's sake.
+        if !error.downcast_ref().is_some_and(lanescope_recorder::Error::is_lack_of_room) {
+            return Err(error);
+        }
+        tell(format_args!("warning: {error:#}; the program runs unrecorded"));
+        Err(lanescope_recorder::run_unrecorded(program, program_arguments).into())
+    })
+}
+
+fn record(arguments: &Arguments, program: &OsString, program_arguments: &[OsString]) -> Result<ExitCode> {
     let destination = match &arguments.output {
         Some(path) => Destination::named(path, arguments.force)?,
         None => Destination::after(Path::new(program))?,
@@ -141,7 +152,8 @@ impl Destination {
             }
             Err(error) => {
                 destination.undo();
-                bail!("cannot make the recording: {error}; choose a writable place with -o")
+                Err(lanescope_recorder::Error::from(error))
+                    .context("cannot make the recording; choose a writable place with -o")
             }
         }
     }

@@ -85,6 +85,29 @@ fn the_program_runs_to_its_end_when_the_disk_is_full() {
     assert_eq!(report["lost_records"], 1_000_000 - kept);
 }
 
+#[test]
+fn the_program_runs_unrecorded_when_there_is_no_room_from_the_start() {
+    let lab = Lab::new();
+    let script = "mkdir full; mount -t tmpfs -o size=4k none full; head -c 4096 /dev/zero >full/file
+                  $LANESCOPE record -o full/out sh -c 'exit 7' 2>message || echo $?; ls full; cat message";
+    let Some(mut command) = lab.in_namespaces(&["--mount"], script) else { return };
+    let printed = succeed(&mut command);
+    assert!(printed.starts_with("7\nfile\nlanescope") && printed.contains("runs unrecorded"), "{printed}");
+}
+
+#[test]
+fn a_limit_on_file_size_is_as_a_full_disk() {
+    let lab = Lab::with_scenes();
+    for (kib, program, message) in
+        [(8, "echo done", "runs unrecorded"), (2048, "./scenes many 1000000", "rows could not be written")]
+    {
+        let script = format!("ulimit -f {kib}; $LANESCOPE record {program}");
+        let output = lab.command("bash").args(["-c", &script]).output().unwrap();
+        assert!(output.status.success() && output.stdout == b"done\n", "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{output:?}");
+    }
+}
+
 fn assert_one_signal_arrived(lab: &Lab, scene: Waiting) {
     let output = scene.finish();
     assert_eq!(
