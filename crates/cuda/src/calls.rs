@@ -55,7 +55,7 @@ pub(crate) unsafe fn on_call(cupti: &Cupti, signature: Signature, data: &Callbac
     thread.emit(topic, wire::Enter { names: (function, kernel), id: *id, role, correlation, queue, event });
 }
 
-/// Does as [`on_call`] for a kernel launch like the thread's last few, touching half as much memory: the
+/// Does as [`on_call`] for a kernel launch like the thread's last few, touching less memory: the
 /// driver's own work leaves none of ours in the first-level cache. Otherwise it does nothing.
 ///
 /// # Safety

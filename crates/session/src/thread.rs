@@ -129,7 +129,7 @@ impl Thread {
         )
     }
 
-    /// Does as [`Self::push`] in the usual case, in a third of the instructions. Otherwise it does nothing.
+    /// Does as [`Self::push`] in the usual case, with no call and few checks. Otherwise it does nothing.
     ///
     /// # Safety
     /// Each text is null or a C string.
