@@ -62,14 +62,14 @@ enum Graphs {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
-    record(arguments, program, program_arguments).or_else(|error| {
+    match record(arguments, program, program_arguments) {
         // A job may have queued for hours, and is not to fail for the profiler's sake.
-        if !error.downcast_ref().is_some_and(lanescope_recorder::Error::is_lack_of_room) {
-            return Err(error);
+        Err(error) if error.downcast_ref().is_some_and(lanescope_recorder::Error::is_lack_of_room) => {
+            tell(format_args!("warning: {error:#}; the program runs unrecorded"));
+            Err(lanescope_recorder::run_unrecorded(program, program_arguments).into())
         }
-        tell(format_args!("warning: {error:#}; the program runs unrecorded"));
-        Err(lanescope_recorder::run_unrecorded(program, program_arguments).into())
-    })
+        result => result,
+    }
 }
 
 fn record(arguments: &Arguments, program: &OsString, program_arguments: &[OsString]) -> Result<ExitCode> {
