@@ -28,6 +28,7 @@
 pub mod clock;
 mod layout;
 mod memory;
+pub mod procfs;
 mod reader;
 mod writer;
 

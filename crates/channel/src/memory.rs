@@ -13,12 +13,12 @@ mod mapped {
     use std::fs::{self, File};
     use std::io::{Error, ErrorKind, Result};
     use std::ops::Range;
-    use std::os::fd::{AsRawFd, FromRawFd};
+    use std::os::fd::AsRawFd;
     pub(crate) use std::sync::atomic::AtomicU64 as Word;
 
     use memmap2::{MmapMut, MmapRaw};
 
-    use crate::{Channel, Config, clock};
+    use crate::{Channel, Config, clock, procfs};
 
     pub(crate) struct Memory {
         map: MmapRaw,
@@ -54,18 +54,9 @@ mod mapped {
         pub fn shared(config: Config) -> Result<(Self, Address)> {
             let bytes = size_in_bytes(&config)?;
             let name = format!("lanescope-{:x}", clock::realtime_ns());
-            let c_name = CString::new(name.as_str())?;
-            // SAFETY: the name is a C string.
-            let fd = unsafe { libc::memfd_create(c_name.as_ptr(), libc::MFD_CLOEXEC) };
-            if fd < 0 {
-                return Err(Error::last_os_error());
-            }
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            let file = unsafe { File::from_raw_fd(fd) };
+            let (file, path) = procfs::memory_file(&CString::new(name.as_str())?)?;
             file.set_len(bytes as u64)?;
-            // Inside a PID namespace, `/proc` may know us by another number than `getpid` gives.
-            let pid = fs::read_link("/proc/self")?;
-            let address = format!("/proc/{}/fd/{}:{name}", pid.display(), file.as_raw_fd());
+            let address = format!("{}:{name}", path.display());
             let map = MmapRaw::map_raw(&file)?;
             Ok((Self::format(Memory { map, file: Some(file) }, config), address))
         }

@@ -106,10 +106,6 @@ impl IdSpace {
         Self { base: i64::from(part) << Self::SERIAL_BITS, last: 0 }
     }
 
-    pub fn part_of(id: i64) -> u32 {
-        (id >> Self::SERIAL_BITS) as u32
-    }
-
     pub fn fresh<T: Cell>(&mut self) -> T {
         self.last += 1;
         T::from_cell(self.base | self.last)

@@ -2,9 +2,10 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use lanescope_channel::procfs;
 
 pub struct AgentFile {
     pub path: PathBuf,
@@ -27,17 +28,9 @@ impl AgentFile {
     }
 
     fn in_memory(library: &[u8]) -> io::Result<Self> {
-        // SAFETY: the name is a C string.
-        let fd = unsafe { libc::memfd_create(c"liblanescope.so".as_ptr(), libc::MFD_CLOEXEC) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let mut file = unsafe { File::from_raw_fd(fd) };
+        let (mut file, path) = procfs::memory_file(c"liblanescope.so")?;
         file.write_all(library)?;
         check_runnable(&file)?;
-        let path =
-            Path::new("/proc").join(fs::read_link("/proc/self")?).join(format!("fd/{}", file.as_raw_fd()));
         Ok(Self { path, memory_file: Some(file) })
     }
 }

@@ -1,11 +1,10 @@
 //! The program that the recorder starts, and the signals meant for it.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::Duration;
 
-use lanescope_channel::clock;
+use lanescope_channel::{clock, procfs};
 use lanescope_collate::Pid;
 
 use crate::signals::{self, Blocked, PASSED_ON, Received};
@@ -49,7 +48,7 @@ impl Program {
         // Without a witness every signal is passed on, which is the lesser harm.
         let witness = Witness::spawn().ok();
         blocked.undo_in(&mut command);
-        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+        let namespace = procfs::pid_namespace();
         let start_ns = clock::host_ns();
         Ok(Self {
             pid: Pid { namespace, number: command.spawn()?.id() },

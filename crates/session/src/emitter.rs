@@ -102,12 +102,7 @@ impl Emitter {
 
     #[inline(always)]
     pub fn emit(&mut self, topic: Topics, record: impl Record) {
-        self.emit_at(topic, now(), record);
-    }
-
-    /// `time` is no earlier than that of the thread's last record, and no later than now.
-    #[inline(always)]
-    pub fn emit_at(&mut self, topic: Topics, time: u64, record: impl Record) {
+        let time = now();
         for lane in self.lanes.iter_mut().filter(|lane| lane.topics.overlaps(topic)) {
             lane.has_context = (lane.has_context || lane.send_context(&self.context, &mut self.names, time))
                 && lane.send(&record, &mut self.names, time);

@@ -1,12 +1,11 @@
 //! Who this process is, and where its ids come from.
 
 use std::ffi::CString;
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use lanescope_channel::Channel;
+use lanescope_channel::{Channel, procfs};
 
 const BLOCK_BITS: u32 = 16;
 /// The variables in which launchers give a process its rank, most specific first.
@@ -67,7 +66,7 @@ impl Identity {
         Self {
             pid: std::process::id(),
             parent_pid: std::os::unix::process::parent_id(),
-            pid_namespace: std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
+            pid_namespace: procfs::pid_namespace(),
         }
     }
 }
