@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,9 @@ from typing import Any, TypeVar
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "workloads"
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+
+#: How much of each command's output is kept in the scratch folder's `commands.log`.
+LOGGED = 20_000
 
 Word = str | Path
 Checks = TypeVar("Checks", bound="Harness")
@@ -71,7 +75,10 @@ class Harness:
             _, status, usage = os.wait4(process.pid, 0)
         printed = dict(word.split("=", 1) for word in output.split() if "=" in word)
         wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-        return Run(os.waitstatus_to_exitcode(status), wall_s, cpu_s, usage.ru_maxrss * 1024, printed, output)
+        run = Run(os.waitstatus_to_exitcode(status), wall_s, cpu_s, usage.ru_maxrss * 1024, printed, output)
+        with (self.scratch / "commands.log").open("a") as log:
+            log.write(f"$ {shlex.join(map(str, command))}\n{output[:LOGGED]}\n[status {run.status}, {wall_s:.2f} s]\n")
+        return run
 
     def record(
         self, name: str, command: Sequence[Word], *flags: str, environment: Mapping[str, Word] | None = None
@@ -158,11 +165,13 @@ def check_on_gpu(
     parser.add_argument("check", nargs="*", help=f"any of {', '.join(by_name)}; by default all")
     parser.add_argument("--lanescope", type=Path, default=ROOT / "target/release/lanescope")
     parser.add_argument("--keep", type=Path, help="a folder to work in, and to leave the recordings in")
+    parser.add_argument("--timeout", type=int, default=kind.timeout_s, help="the seconds that each command gets")
     arguments = parser.parse_args()
     if unknown := set(arguments.check) - set(by_name):
         parser.error(f"no such check: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
         gpu = kind(arguments.lanescope, arguments.keep or Path(scratch))
+        gpu.timeout_s = arguments.timeout
         gpu.cuda_programs(programs)
         passed = [attempt(name, partial(by_name[name], gpu)) for name in arguments.check or by_name]
     print(f"{sum(passed)} passed, {passed.count(False)} failed")
