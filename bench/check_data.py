@@ -166,6 +166,47 @@ class Checks(Rocprofv3Checks):
         expect("against itself", same["changes"], [])
         return f"first is {kernels[0]['name'][:50]}"
 
+    def path_beside_hta(self) -> str:
+        """docs/why.md explains the differences. This shows that there are no others."""
+        folder = self.data / "kineto/hta-cp_simple_add"
+        events = json.loads(contents(folder / "published/overlaid_critical_path_trace.json.gz"))["traceEvents"]
+        why = self.why(next(folder.glob("*.json.gz")))
+
+        def slices(kinds: str, is_critical: bool) -> list[Any]:
+            chosen = [event for event in events if event.get("cat") in kinds.split()]
+            return [event for event in chosen if bool(event["args"].get("critical")) == is_critical]
+
+        ours = [sum(part["ns"] for part in why["critical_path"] if part["kind"] == kind) for kind in ["copy", "kernel"]]
+        copies, kernels = slices("gpu_memcpy", True), slices("kernel gpu_memset", True)
+        expect("copies and kernels", ours, [1000 * sum(copy["dur"] for copy in copies), 0])
+        begun, ended = min(it["ts"] for it in kernels), max(it["ts"] + it["dur"] for it in kernels)
+        waits = [it["ts"] for it in slices("cuda_runtime", True) if "Synchronize" in it["name"] and it["ts"] > begun]
+        expect("HTA's kernels had ended before the wait for them began", min(waits) > ended, True)
+        others = slices("cpu_op cuda_runtime", False)
+        last = max(it["ts"] for it in slices("cpu_op cuda_runtime", True))
+        rest = [it for it in others if it["dur"] > 0 and not begun <= it["ts"] <= min(waits) and it["ts"] < last]
+        expect("the host's slices that HTA leaves out for no known reason", rest, [])
+        return f"{len(copies)} copies agree; {len(kernels)} kernels and {len(others)} of the host's slices differ"
+
+    def paths_of_servers(self) -> str:
+        vllm, sglang = (self.data / "kineto" / f"tracelens-{name}" for name in ["vllm_decode_full", "sglang_decode"])
+        on_path = {part["name"]: part["ns"] for part in self.why(vllm)["critical_path"] if part["kind"] == "kernel"}
+        query = """select k.name, sum(k.duration_ns) from kernels k join calls c on c.id = k.launch
+                   where c.name like '%GraphLaunch' group by 1"""
+        in_graphs = self.sql(vllm, query)
+        share = sum(min(on_path.get(name, 0), ns) for name, ns in in_graphs) / sum(ns for _, ns in in_graphs)
+        expect(f"{share:.1%} of the graphs' kernel time is on the path", share > 0.99, True)
+        why = self.why(sglang)
+        gap = why["gpu_idle"][0]
+        expect("the gap", [gap["cause"], gap["ns"] // 10**6, gap["blamed"], why["findings"]], ["unknown", 463, [], []])
+        for row in self.rows():
+            run = self.run([self.lanescope, "why", self.data / row["path"], "--json"])
+            if "has no timeline" not in run.output:
+                why = json.loads(run.checked().output)
+                totals = [sum(part["ns"] for part in why["critical_path"]), why["unprofiled_ns"]]
+                expect(f"{row['path']}: the parts, and an unchanged replay", totals, [why["path_ns"]] * 2)
+        return f"{share:.1%} of the graphs' kernel time is on the path"
+
     def cut_files(self) -> str:
         count = 0
         for row in self.rows():
@@ -227,6 +268,7 @@ def main() -> None:
         each = [checks.totals, checks.statistics, checks.tracelens, checks.thread_traces, checks.one_run_in_two_formats]
         each += [checks.annotations, checks.diff, checks.cut_files, checks.exports_and_environments]
         each += [checks.csv_sets_written_again, checks.rocpd_written_again, checks.job_files]
+        each += [checks.path_beside_hta, checks.paths_of_servers]
         sys.exit(not all([attempt(check.__name__, check) for check in each]))
 
 

@@ -92,6 +92,9 @@ class Harness:
     def annotation(self, name: str) -> Any:
         return json.loads(self.run([self.lanescope, "annotate", name, "--json"]).checked().output)
 
+    def why(self, name: Word, *flags: str) -> Any:
+        return json.loads(self.run([self.lanescope, "why", name, "--json", *flags]).checked().output)
+
     def bytes_on_disk(self, pattern: str) -> int:
         found = [path for top in self.scratch.glob(pattern) for path in [top, *top.rglob("*")]]
         return sum(path.stat().st_size for path in found if path.is_file())

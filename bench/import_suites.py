@@ -56,4 +56,15 @@ def large_import(bench: Bench) -> None:
     bench.compare(f"A generated trace of {size / 1e9:.2f} GB", variants, columns)
 
 
-SUITES = [first_report, large_import]
+def large_why(bench: Bench) -> None:
+    """Each launch is four events: two operators, a call and a kernel."""
+    variants, maker = {}, bench.cpu_program(ROOT / "bench/make_trace.c")
+    for millions in [1, 10, 20]:
+        bench.run([maker, "large.json", str(425 * millions)]).checked()
+        bench.run([bench.lanescope, "import", "large.json", "-o", f"{millions}.lanescope"]).checked()
+        variants[f"`why`, {millions} million"] = bench.plain([bench.lanescope, "why", f"{millions}.lanescope"])
+    variants["`report`, 10 million"] = bench.plain([bench.lanescope, "report", "10.lanescope"])
+    bench.compare("Generated traces, by their events", variants, {"wall s": WALL, "peak RSS MiB": RSS})
+
+
+SUITES = [first_report, large_import, large_why]

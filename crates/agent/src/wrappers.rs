@@ -106,14 +106,14 @@ wrap! {
     pthread_join pthread_timedjoin_np pthread_clockjoin_np thrd_join => |call| locks::acquire(call, WaitKind::Join);
 
     sleep usleep nanosleep clock_nanosleep pause sigsuspend => waits::sleep;
-    poll __poll_chk => io::poll::<2>;
-    epoll_wait epoll_pwait => io::poll::<3>;
-    epoll_pwait2 => io::poll_for_long;
-    ppoll __ppoll_chk => io::select::<2>;
-    select pselect => io::select::<4>;
-    read pread pread64 readv preadv preadv64 __read_chk __pread_chk __pread64_chk => io::transfer;
-    write pwrite pwrite64 writev pwritev pwritev64 sendfile sendfile64 => io::transfer;
-    recv recvfrom recvmsg __recv_chk __recvfrom_chk send sendto sendmsg => io::transfer;
+    poll __poll_chk => io::poll;
+    epoll_wait epoll_pwait => io::epoll;
+    epoll_pwait2 => io::epoll_for_long;
+    ppoll __ppoll_chk => io::ppoll;
+    select pselect => io::select;
+    read pread pread64 readv preadv preadv64 __read_chk __pread_chk __pread64_chk => io::transfer::<false>;
+    write pwrite pwrite64 writev pwritev pwritev64 sendfile sendfile64 send sendto sendmsg => io::transfer::<true>;
+    recv recvfrom recvmsg __recv_chk __recvfrom_chk => io::transfer::<false>;
     accept accept4 connect fsync fdatasync flock recvmmsg sendmmsg => io::operate;
     open open64 __open_2 __open64_2 => io::open::<0>;
     openat openat64 => io::open::<1>;

@@ -85,6 +85,12 @@ pub struct Function<'a> {
     pub module: &'a str,
 }
 
+impl Function<'_> {
+    pub(crate) fn is_in_start_up_library(&self) -> bool {
+        START_UP_LIBRARIES.iter().any(|start| base_name(self.module).starts_with(start))
+    }
+}
+
 /// A line of a function, or the whole function where lines are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site<'a> {

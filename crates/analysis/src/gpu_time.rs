@@ -11,7 +11,7 @@ use crate::pauses::Stretches;
 pub(crate) const SHORT_GAP_NS: i64 = 1_000_000;
 
 /// In order of precedence: time counts for a class only where no earlier class covers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Class {
     Compute,
     Communication,

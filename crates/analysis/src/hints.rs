@@ -1,19 +1,13 @@
-//! What to try next, where the figures point plainly at something.
+//! How to get a better recording, and what may have distorted this one.
 
 use crate::code::UNNAMED_JIT;
-use crate::{CopySummary, FunctionSummary, GpuFigures, GpuSummary, MetricSummary};
+use crate::{FunctionSummary, GpuFigures, GpuSummary, MetricSummary};
 
 /// The least that CUPTI adds to each traced graph node on an H100: see `docs/performance.md`.
-const NODE_COST_NS: f64 = 250.0;
+pub(crate) const NODE_COST_NS: f64 = 250.0;
 const NOTABLE_THROTTLING_PERCENT: f64 = 10.0;
 
-pub(crate) fn hints(
-    gpu: &GpuFigures,
-    gpus_used: usize,
-    copies: &[CopySummary],
-    duration_ns: i64,
-    is_imported: bool,
-) -> Vec<String> {
+pub(crate) fn hints(gpu: &GpuFigures, gpus_used: usize, duration_ns: i64, is_imported: bool) -> Vec<String> {
     let (Some(busy_ns @ 1..), Some(short_gaps_ns)) = (gpu.time.busy_ns, gpu.time.idle_in_short_gaps_ns)
     else {
         return Vec::new();
@@ -21,7 +15,7 @@ pub(crate) fn hints(
     // Long pauses, such as loading a model, would hide what matters while the GPU has work.
     let working_ns = busy_ns as f64 + short_gaps_ns as f64;
     let percent = |ns: f64| (100.0 * ns / working_ns).min(100.0);
-    let (kernels, nodes) = (gpu.kernel_count.unwrap_or(0), gpu.graph_node_count.unwrap_or(0));
+    let nodes = gpu.graph_node_count.unwrap_or(0);
     let mut hints = Vec::new();
 
     let node_cost = percent(nodes as f64 * NODE_COST_NS / gpus_used as f64);
@@ -29,21 +23,6 @@ pub(crate) fn hints(
         hints.push(format!(
             "tracing {nodes} graph nodes one by one probably took about {node_cost:.0}% of the GPU's working time; \
              `record --graphs whole` times each graph as one, at far less cost"
-        ));
-    }
-    let short_gaps = percent(short_gaps_ns as f64);
-    if short_gaps >= 30.0 && kernels >= 100 && nodes < kernels / 2 {
-        hints.push(format!(
-            "while it had work, the GPU spent {short_gaps:.0}% of its time between kernels, so launching is probably \
-             the limit; try larger batches, fused kernels or CUDA graphs"
-        ));
-    }
-    let pageable_ns: f64 = copies.iter().filter(|copy| copy.pageable).map(|copy| copy.total_ns as f64).sum();
-    if percent(pageable_ns / gpus_used as f64) >= 10.0 && pageable_ns >= duration_ns as f64 / 100.0 {
-        hints.push(format!(
-            "copies to or from pageable memory took {:.0}% of the GPU's working time; pinned memory is faster, \
-             and can overlap with kernels",
-            percent(pageable_ns / gpus_used as f64)
         ));
     }
     let unused = 100.0 - 100.0 * working_ns / duration_ns.max(1) as f64;

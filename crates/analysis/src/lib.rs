@@ -29,6 +29,7 @@ mod tree;
 mod views;
 mod waits;
 mod warnings;
+mod why;
 mod work;
 
 pub use annotate::{
@@ -60,4 +61,8 @@ pub use tree::{Direction, Tree, TreeNode};
 pub use views::{Datum, DatumType, View, ViewColumn};
 pub use waits::{WaitSummary, cpu_in_part};
 pub use warnings::incompleteness;
+pub use why::{
+    Excess, Fault, Finding, Idle, IdleCause, Judged, PathKind, PathPart, PathRange, PathSlice, Place,
+    PlaceTime, Question, Refusal, Speedup, StepSource, StepTimes, Verdict, WhatIf, Why, critical_path, why,
+};
 pub use work::{Work, merge_by_key, work_in_order};

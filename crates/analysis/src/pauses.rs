@@ -31,6 +31,11 @@ impl Stretches {
         starts.zip(ends).map(|(start, end)| start.max(within.start)..end.min(within.end)).collect()
     }
 
+    pub(crate) fn longest_outside(&self, within: Range<i64>) -> Option<Range<i64>> {
+        let rest = self.complement(within).into_iter().filter(|span| !span.is_empty());
+        rest.max_by_key(|span| span.end.saturating_sub(span.start))
+    }
+
     fn overlapping(&self, span: Range<i64>) -> impl Iterator<Item = Range<i64>> {
         let later = &self.0[self.0.partition_point(|own| own.end <= span.start)..];
         later

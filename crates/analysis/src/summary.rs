@@ -19,8 +19,8 @@ use crate::totals::{self, Copies, GpuTimeByPath};
 use crate::{
     CallSummary, CollectiveSummary, CopySummary, Frames, FunctionSummary, GpuTime, KernelSummary,
     LineSummary, MarkSummary, MetricSummary, OwnLine, ProcessSummary, Profile, RangeSummary, Sampling,
-    Selection, Standstill, UnfinishedSummary, WaitSummary, Work, functions, hints, memory, metrics,
-    processes, sampling, standstill, waits, warnings, work_in_order,
+    Selection, Standstill, UnfinishedSummary, Verdict, WaitSummary, Work, functions, hints, memory, metrics,
+    processes, sampling, standstill, waits, warnings, why, work_in_order,
 };
 
 #[derive(Debug, Serialize)]
@@ -35,6 +35,8 @@ pub struct Summary {
     pub paused_ns: i64,
     /// Why it was taken.
     pub snapshot: Option<String>,
+    #[serde(flatten)]
+    pub verdict: Verdict,
     pub standstill: Standstill,
     pub gpu: GpuFigures,
     pub gpus: Vec<GpuSummary>,
@@ -196,6 +198,7 @@ pub fn summarize(recording: &Recording, frames: Frames, counter_metrics: &Metric
     let (marks, calls, copies) = (totals::marks(recording), totals::calls(recording), all.copies.finish());
     let (collectives, counters) =
         (totals::collectives(recording), GpuCounters::read(recording, counter_metrics));
+    let verdict = why::verdict(recording, &counters.measured_kernels);
     let (instructions, thread_trace) = inside_kernels::instructions(recording);
     // Many files list only kernels, and then no launch is missed.
     let expects_launches = !recording.is_imported() || !ranges.is_empty();
@@ -212,13 +215,7 @@ pub fn summarize(recording: &Recording, frames: Frames, counter_metrics: &Metric
         ]
         .concat(),
         hints: [
-            hints::hints(
-                &gpu,
-                times.len(),
-                &copies,
-                duration_ns.saturating_sub(paused_ns),
-                recording.is_imported(),
-            ),
+            hints::hints(&gpu, times.len(), duration_ns.saturating_sub(paused_ns), recording.is_imported()),
             hints::throttling(&gpus, &metrics),
             hints::unnamed_code(&functions),
         ]
@@ -228,6 +225,7 @@ pub fn summarize(recording: &Recording, frames: Frames, counter_metrics: &Metric
         duration_ns,
         paused_ns,
         snapshot: recording.parts().values().find_map(|part| part.snapshot.clone()),
+        verdict,
         standstill: standstill::read(recording, frames),
         gpu,
         gpus,

@@ -27,6 +27,8 @@ enum Command {
     Ctl(commands::ctl::Arguments),
     /// Print the summary of a recording, or of another profiler's trace
     Report(commands::report::Arguments),
+    /// Say why it is slow, and what a fix would gain
+    Why(commands::why::Arguments),
     /// Show kernels' source and instructions, with samples, stalls and lanes
     Annotate(commands::annotate::Arguments),
     /// Say what changed between two runs
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Command::Sdk(arguments) => commands::sdk::run(&arguments),
         Command::ForLibrary(command) => commands::for_library::run(&command),
         Command::Report(arguments) => commands::report::run(&arguments),
+        Command::Why(arguments) => commands::why::run(&arguments),
         Command::Annotate(arguments) => commands::annotate::run(&arguments),
         Command::Diff(arguments) => commands::diff::run(&arguments),
         Command::Sql(arguments) => commands::sql::run(&arguments),

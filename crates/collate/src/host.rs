@@ -112,7 +112,12 @@ impl Process {
         out: &mut Output,
     ) {
         let (path, bytes) = (thread.texts.in_passing(end.path, out), end.bytes.map(|bytes| bytes as i64));
-        let amend = |wait: &mut Wait| (wait.path, wait.bytes) = (path, bytes);
+        let amend = |wait: &mut Wait| {
+            (wait.path, wait.bytes) = (path, bytes);
+            if let Some((waker, at_ns)) = out.pipes.waker(end.pipe, wait.track, wait.start_ns) {
+                (wait.waker, wait.woken_ns) = (waker, Some(at_ns));
+            }
+        };
         let woken =
             thread.waits.end(end.id, now_ns, end.was_released, amend, &mut self.awaited, &mut out.batch);
         // A thread that waits in Python is not idle between jobs.

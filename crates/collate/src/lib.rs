@@ -22,6 +22,7 @@ mod merge;
 mod output;
 mod outside;
 mod pause;
+mod pipes;
 mod process;
 mod ranges;
 mod slots;

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::amd_code::AmdCode;
 use crate::gpu_code::GpuCode;
 use crate::ledger::{Ledger, Retirement};
+use crate::pipes::Pipes;
 use crate::stacks::Stacks;
 use crate::{Arrival, Matcher, Pid};
 
@@ -37,6 +38,7 @@ pub struct Output {
     notices: FxHashMap<(ProcessId, NameId), Notice>,
     gpus: FxHashMap<NameId, GpuId>,
     pub(crate) stacks: Stacks,
+    pub(crate) pipes: Pipes,
     pub(crate) arrivals: Vec<Arrival>,
     /// Of the last thread that began with each id.
     pub(crate) thread_tracks: FxHashMap<(Pid, u32), TrackId>,
@@ -63,6 +65,7 @@ impl Output {
             notices: FxHashMap::default(),
             gpus: FxHashMap::default(),
             stacks: Stacks::with_limit(options.max_stacks),
+            pipes: Pipes::default(),
             arrivals: Vec::new(),
             thread_tracks: FxHashMap::default(),
         }

@@ -204,6 +204,10 @@ impl Process {
             Any::Standing(standing) => thread.sighting = (now_ns, thread.stacks.get(standing.stack).id),
             Any::WaitBegin(begin) => self.begin_wait(begin, time.ns(begin.since), thread, out),
             Any::WaitEnd(end) => self.end_wait(end, now_ns, thread, out),
+            Any::PipeUsed(used) => {
+                let track = self.track(thread, out);
+                out.pipes.note(used.pipe, track, now_ns)
+            }
             Any::Wake(wake) => self.wake(wake, now_ns, thread, out),
 
             Any::AlreadyPushed(push) => {

@@ -48,7 +48,7 @@ impl JournalFile {
 
 pub(crate) struct Group {
     pub(crate) bounds: Bounds,
-    rows: usize,
+    pub(crate) rows: usize,
     source: Source,
 }
 

@@ -124,6 +124,29 @@ impl Recording {
         Rows { table, query, positions, groups, columns, next: 0, row }
     }
 
+    /// The middle of `window` by rows, with about `rows` of these tables in it. Only whole groups are counted.
+    pub fn middle(&self, tables: &[Table], window: Range<i64>, rows: u64) -> Range<i64> {
+        let query = Query { window: Some(window.clone()), ..Query::default() };
+        let groups = tables
+            .iter()
+            .flat_map(|&table| self.groups(table))
+            .filter(|it| query.may_select_from(&it.bounds));
+        let mut starts = Vec::from_iter(groups.map(|group| (group.bounds.least_start, group.rows as u64)));
+        starts.sort_unstable();
+        let spare = starts.iter().map(|(_, rows)| rows).sum::<u64>().saturating_sub(rows);
+        let after = |skipped: u64| {
+            let mut sum = 0;
+            let is_past = |&&(_, rows): &&(i64, u64)| {
+                sum += rows;
+                sum - rows >= skipped
+            };
+            starts.iter().find(is_past).map_or(window.end, |&(start, _)| start.max(window.start))
+        };
+        Some(after(spare / 2)..after(spare / 2 + rows))
+            .filter(|middle| spare > 0 && !middle.is_empty())
+            .unwrap_or(window)
+    }
+
     fn chosen_groups(&self, table: Table, query: &Query) -> impl Iterator<Item = (usize, Bounds)> {
         self.groups(table)
             .iter()

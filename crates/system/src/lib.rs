@@ -23,6 +23,7 @@ mod parse;
 mod poller;
 mod process;
 mod procfs;
+mod quota;
 mod reading;
 mod series;
 mod threads;

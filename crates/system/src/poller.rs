@@ -9,6 +9,7 @@ use crate::descriptors::Allowance;
 use crate::host::{Frequency, Load};
 use crate::pace::{METRIC_PERIOD_NS, Meter, Pace, time_until};
 use crate::process::Process;
+use crate::quota::Quota;
 use crate::reading::Outbox;
 use crate::{procfs, threads};
 
@@ -25,6 +26,7 @@ pub(crate) fn run(kept_files: usize, requests: &Receiver<Request>, mut outbox: O
     let allowance = Allowance::new(kept_files);
     let (mut load, mut frequency, mut processes) =
         (Load::new(), Frequency::new(&allowance), Processes::new(&allowance));
+    let mut quota = Quota::new();
     load.poll(&outbox);
     let (now_ns, meter) = (host_ns(), &mut Meter::start());
     let mut load_pace = Pace::new(now_ns, METRIC_PERIOD_NS, 0.3);
@@ -50,7 +52,10 @@ pub(crate) fn run(kept_files: usize, requests: &Receiver<Request>, mut outbox: O
             Err(RecvTimeoutError::Disconnected) => return,
         }
         process_pace.run_if_due(meter, || processes.poll(&mut outbox));
-        load_pace.run_if_due(meter, || load.poll(&outbox));
+        load_pace.run_if_due(meter, || {
+            load.poll(&outbox);
+            quota.poll(&outbox);
+        });
         frequency_pace.run_if_due(meter, || frequency.poll(&outbox));
         thread_pace.run_if_due(meter, || processes.poll_threads(&outbox));
     }

@@ -16,6 +16,7 @@ use side::{Side, Tally};
 use spread::{Estimate, Spread};
 pub use steps::StepChoice;
 use steps::Timetable;
+pub(crate) use steps::{LEAST_STEP_NS, PYTORCH_STEP, is_named_like_a_step};
 
 use crate::counters::replace_timeline;
 use crate::incompleteness;

@@ -16,8 +16,8 @@ pub(super) const MAX_BATCHES: usize = 16;
 /// With this many steps, the first is left out as warm-up.
 const ENOUGH_TO_SPARE_ONE: usize = 5;
 /// A range that is not named like a step is taken for one only if it is longer than this.
-const LEAST_STEP_NS: i64 = 100_000;
-const PYTORCH_STEP: &str = "ProfilerStep";
+pub(crate) const LEAST_STEP_NS: i64 = 100_000;
+pub(crate) const PYTORCH_STEP: &str = "ProfilerStep";
 
 #[derive(Clone, Copy)]
 pub enum StepChoice<'a> {
@@ -37,7 +37,7 @@ pub(super) fn without_serial(label: &str) -> &str {
     }
 }
 
-fn is_named_like_a_step(label: &str) -> bool {
+pub(crate) fn is_named_like_a_step(label: &str) -> bool {
     let last_word = label
         .rsplit(|letter: char| !letter.is_alphabetic())
         .find(|word| !word.is_empty())

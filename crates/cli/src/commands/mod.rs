@@ -19,3 +19,4 @@ pub(crate) mod sdk;
 mod self_test;
 pub(crate) mod sql;
 mod steering;
+pub(crate) mod why;

@@ -4,6 +4,7 @@ mod annotation;
 mod code;
 mod counters;
 mod diff;
+mod findings;
 mod grid;
 mod inside_kernels;
 mod labels;
@@ -16,6 +17,7 @@ mod standstill;
 mod style;
 mod tree;
 mod units;
+mod why;
 
 pub(crate) use annotation::annotation;
 pub(crate) use diff::{diff, diff_as_markdown};
@@ -26,6 +28,7 @@ pub(crate) use page::{Details, details, left_out, summary};
 pub(crate) use style::Style;
 pub(crate) use tree::{TreeView, tree};
 pub(crate) use units::{bytes, count, duration};
+pub(crate) use why::why;
 
 /// With this many rows a table, a summary fits a screen or two.
 pub(crate) const DEFAULT_ROWS: usize = 5;

@@ -12,12 +12,13 @@ use lanescope_analysis::{
 use super::names::{fit, quoted, short_kernel};
 use super::style::{Column, Style, Table, or_dash};
 use super::units::{bytes, count, duration, durations, percent, rate};
-use super::{code, counters, inside_kernels, processes, standstill};
+use super::{code, counters, findings, inside_kernels, processes, standstill};
 
 pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
     let sections = [
         heading,
         sampling,
+        verdict,
         gpus,
         wall_time,
         kernels,
@@ -150,6 +151,10 @@ fn sampling(summary: &Summary, style: &Style) -> String {
         has_real_time.then(|| "; `report --tree` has the real-time samples".into()),
     ];
     style.hanging("", &facts.into_iter().flatten().collect::<String>())
+}
+
+fn verdict(summary: &Summary, style: &Style) -> String {
+    findings::findings(&summary.verdict, style) + &findings::steps(&summary.verdict, style)
 }
 
 fn gpus(summary: &Summary, style: &Style) -> String {

@@ -25,3 +25,4 @@ mod steering;
 mod survival;
 mod usage;
 mod waits;
+mod why;

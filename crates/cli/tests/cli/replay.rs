@@ -267,7 +267,7 @@ fn pytorch_fits_a_page_and_its_backward_pass_is_attributed() {
             && gpu_ns("forward", "estimated_gpu_ns") == 0
     );
     assert!(!report["kernels"].to_string().contains("\"_Z"), "every name is demangled");
-    assert!(report["hints"].to_string().contains("launching is probably the limit"));
+    assert_eq!(report["steps"]["name"], "step");
     let page = succeed(&mut replay.lab.lanescope("report out"));
     assert!(page.lines().count() <= 65 && page.lines().all(|line| line.chars().count() <= 100), "{page}");
     replay.assert_export_matches(&report);

@@ -1,5 +1,6 @@
 //! Perfetto's protobuf format, streamed.
 
+mod critical_path;
 mod inside_kernels;
 mod layout;
 mod packets;
@@ -89,6 +90,7 @@ pub fn write(
         progress();
     }
 
+    critical_path::write(recording, window.clone(), &mut layout.packets)?;
     inside_kernels::write(recording, &query, &mut layout, &mut progress)?;
 
     let woken = recording.ordered(&query, Order::Forwards).filter(|wait: &Wait| !wait.waker.is_none());

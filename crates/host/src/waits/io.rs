@@ -4,7 +4,6 @@
 //! slow. But one on a pipe or a socket may never return, and is written as it begins until it has proved quick.
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use lanescope_channel::sys;
@@ -13,6 +12,7 @@ use lanescope_model::wire;
 use lanescope_session::{Thread, now};
 use lanescope_stacks::{Checked, Memory};
 
+use super::pipes::{self, Descriptor};
 use crate::Call;
 use crate::local::local;
 
@@ -20,25 +20,31 @@ use crate::local::local;
 const SLOW_TICKS: u64 = WaitKind::SLOW_CALL_NS as u64;
 /// Quick calls in a row, after which a site is trusted.
 const TRUSTED: u16 = 3;
+const IS_PIPE: u16 = 4;
 
-/// For the thread's recent pairs of a descriptor and a depth of stack: a hash, above the count of quick calls.
+/// For the thread's recent pairs of a descriptor and a depth of stack: a hash, above whether it is a pipe or a socket
+/// and the count of quick calls.
 pub(super) struct Sites([Cell<u16>; 16]);
 
 #[derive(Clone, Copy)]
 enum Subject {
-    Descriptor { fd: i32, returns_bytes: bool },
+    /// `writes` is known where the call returns a count of bytes.
+    Descriptor {
+        fd: i32,
+        writes: Option<bool>,
+    },
     Path(usize),
 }
 
 /// The first argument is a descriptor, and the result a count of bytes.
 #[inline(always)]
-pub fn transfer(call: Call) -> usize {
-    on_descriptor(call, true)
+pub fn transfer<const WRITES: bool>(call: Call) -> usize {
+    on_descriptor(call, Some(WRITES))
 }
 
 /// The first argument is a descriptor.
 pub fn operate(call: Call) -> usize {
-    on_descriptor(call, false)
+    on_descriptor(call, None)
 }
 
 /// The argument at `AT` is a path.
@@ -46,40 +52,69 @@ pub fn open<const AT: usize>(call: Call) -> usize {
     time(call, Subject::Path(call.arguments[AT]), None).0
 }
 
-/// The argument at `AT` is a timeout in milliseconds.
-pub fn poll<const AT: usize>(call: Call) -> usize {
-    if call.int(AT) == 0 { call.proceed() } else { poll_for_long(call) }
+pub fn poll(call: Call) -> usize {
+    if call.int(2) == 0 { call.proceed() } else { poll_with(call, pipes::ready_in_list) }
 }
 
-/// The argument at `AT` points to a timeout of two words, or is null.
-pub fn select<const AT: usize>(call: Call) -> usize {
+pub fn ppoll(call: Call) -> usize {
+    if is_zero(call.arguments[2]) { call.proceed() } else { poll_with(call, pipes::ready_in_list) }
+}
+
+pub fn select(call: Call) -> usize {
+    if is_zero(call.arguments[4]) { call.proceed() } else { poll_with(call, pipes::ready_in_set) }
+}
+
+pub fn epoll(call: Call) -> usize {
+    if call.int(3) == 0 { call.proceed() } else { epoll_for_long(call) }
+}
+
+/// Its events do not say which descriptor was ready.
+pub fn epoll_for_long(call: Call) -> usize {
+    poll_with(call, |_| None)
+}
+
+/// `timeout` points to two words, or is null.
+fn is_zero(timeout: usize) -> bool {
     // SAFETY: it is null or valid, as libc reads it too.
-    let timeout = unsafe { (call.arguments[AT] as *const [u64; 2]).as_ref() };
-    if timeout == Some(&[0, 0]) { call.proceed() } else { poll_for_long(call) }
+    unsafe { (timeout as *const [u64; 2]).as_ref() == Some(&[0, 0]) }
 }
 
-pub fn poll_for_long(call: Call) -> usize {
-    super::around(&call, WaitKind::Poll, None, || call.proceed())
+/// `ready` is called only once the call has found something ready.
+fn poll_with(call: Call, ready: unsafe fn(&Call) -> Option<(i32, bool)>) -> usize {
+    let Some(id) = super::begin(&call, WaitKind::Poll, None, None) else { return call.proceed() };
+    let (since, result) = (now(), call.proceed());
+    let is_of_note = result as i32 > 0 && now().wrapping_sub(since) >= SLOW_TICKS;
+    // SAFETY: each wrapper passes the function for its own call, which has just succeeded.
+    let ready = is_of_note.then(|| unsafe { ready(&call) }).flatten();
+    let pipe = ready.map(|(fd, writes)| Descriptor::of(fd).end(writes)).unwrap_or_default();
+    super::end(|_| wire::WaitEnd { id, pipe, ..Default::default() });
+    result
 }
 
 #[inline(always)]
-fn on_descriptor(call: Call, returns_bytes: bool) -> usize {
+fn on_descriptor(call: Call, writes: Option<bool>) -> usize {
     if !Thread::is_known() {
         return call.proceed();
     }
     let (fd, sites) = (call.int(0), &local().habits.sites.0);
     let hash = (&raw const call as usize ^ (fd as usize) << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let (site, tag) = (&sites[hash >> 60], (hash >> 44) as u16 & !TRUSTED);
-    let mut quick_calls = if site.get() & !TRUSTED == tag { site.get() & TRUSTED } else { 0 };
-    let mut announced = None;
-    if quick_calls < TRUSTED {
-        match kind_of(fd) {
-            WaitKind::File => quick_calls = TRUSTED,
-            kind => announced = super::begin(&call, kind, Some(fd as usize), None),
-        }
+    let (site, tag) = (&sites[hash >> 60], (hash >> 44) as u16 & !(IS_PIPE | TRUSTED));
+    let known = if site.get() & !(IS_PIPE | TRUSTED) == tag { site.get() } else { 0 };
+    let (mut quick_calls, mut is_pipe, mut announced) = (known & TRUSTED, known & IS_PIPE, None);
+    let descriptor = (quick_calls < TRUSTED).then(|| Descriptor::of(fd));
+    if let Some(descriptor) = descriptor {
+        is_pipe = if descriptor.is_pipe() { IS_PIPE } else { 0 };
     }
-    let (result, was_slow) = time(call, Subject::Descriptor { fd, returns_bytes }, announced);
-    site.set(tag | if was_slow { 0 } else { TRUSTED.min(quick_calls + 1) });
+    if let Some(writes) = writes.filter(|_| is_pipe != 0) {
+        pipes::note_use(fd, writes, descriptor);
+    }
+    match descriptor.map(|descriptor| descriptor.kind) {
+        Some(WaitKind::File) => quick_calls = TRUSTED,
+        Some(kind) => announced = super::begin(&call, kind, Some(fd as usize), None),
+        None => {}
+    }
+    let (result, was_slow) = time(call, Subject::Descriptor { fd, writes }, announced);
+    site.set(tag | is_pipe | if was_slow { 0 } else { TRUSTED.min(quick_calls + 1) });
     result
 }
 
@@ -98,11 +133,14 @@ fn time(call: Call, subject: Subject, announced: Option<u32>) -> (usize, bool) {
 
 #[inline(never)]
 fn record_slow(call: &Call, subject: Subject, announced: Option<u32>, since: u64, result: usize) {
-    let (kind, object, bytes) = match subject {
-        Subject::Descriptor { fd, returns_bytes } => {
-            (kind_of(fd), Some(fd as usize), (returns_bytes && result as isize >= 0).then_some(result as u64))
+    let (kind, object, bytes, pipe) = match subject {
+        Subject::Descriptor { fd, writes } => {
+            let (descriptor, writes) = (Descriptor::of(fd), writes.filter(|_| result as isize >= 0));
+            // What ends a stream is its closing, and not the last write.
+            let pipe = writes.filter(|_| result > 0).map(|writes| descriptor.end(writes));
+            (descriptor.kind, Some(fd as usize), writes.map(|_| result as u64), pipe.unwrap_or_default())
         }
-        Subject::Path(_) => (WaitKind::File, None, None),
+        Subject::Path(_) => (WaitKind::File, None, None, Default::default()),
     };
     let Some(id) = announced.or_else(|| super::begin(call, kind, object, Some(since))) else { return };
     let describe = |thread: &mut Thread| {
@@ -114,24 +152,15 @@ fn record_slow(call: &Call, subject: Subject, announced: Option<u32>, since: u64
                 Checked::default().c_string(text).map(|text| String::from_utf8_lossy(text).into())
             }
         };
-        wire::WaitEnd { id, was_released: false, path: thread.intern_str(&path.unwrap_or_default()), bytes }
+        wire::WaitEnd {
+            id,
+            was_released: false,
+            path: thread.intern_str(&path.unwrap_or_default()),
+            bytes,
+            pipe,
+        }
     };
     super::end(|thread| thread.with_room(describe));
-}
-
-/// Terminals and event counters block as pipes do.
-fn kind_of(fd: i32) -> WaitKind {
-    // SAFETY: zeros are a valid `stat`, and the call writes one.
-    let mode = unsafe {
-        let mut status = MaybeUninit::<libc::stat>::zeroed();
-        sys::checked(sys::call(libc::SYS_fstat, [fd as usize, status.as_mut_ptr() as usize]))
-            .map(|_| status.assume_init().st_mode & libc::S_IFMT)
-    };
-    match mode {
-        None | Some(libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR) => WaitKind::File,
-        Some(libc::S_IFSOCK) => WaitKind::Socket,
-        Some(_) => WaitKind::Pipe,
-    }
 }
 
 fn path_of(fd: i32) -> Option<String> {

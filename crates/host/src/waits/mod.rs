@@ -3,6 +3,7 @@
 
 pub mod io;
 pub mod locks;
+mod pipes;
 mod wakers;
 
 use std::cell::Cell;
@@ -23,6 +24,7 @@ pub(crate) struct Habits {
     has_jumped_out: Cell<bool>,
     last_wake: Cell<wakers::LastWake>,
     sites: io::Sites,
+    last_pipe: Cell<pipes::LastUse>,
 }
 
 /// Records `wait`, which makes the call, as a wait with no waker.

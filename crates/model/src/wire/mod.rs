@@ -76,6 +76,26 @@ impl Default for Block {
     }
 }
 
+/// One direction of a pipe or a socket: its inode, above a bit for a socket and one for writing. 0 is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PipeEnd(pub u64);
+
+impl PipeEnd {
+    pub fn new(inode: u64, is_socket: bool, writes: bool) -> Self {
+        Self(inode << 2 | u64::from(is_socket) << 1 | u64::from(writes))
+    }
+
+    /// What may be at the other end. The two sockets of a pair are numbered one after the other.
+    pub fn others(self) -> impl Iterator<Item = Self> {
+        let (opposite, is_socket) = (self.0 ^ 1, self.0 & 2 != 0);
+        let ends = [opposite, opposite.wrapping_sub(4), opposite.wrapping_add(4)];
+        ends.into_iter()
+            .skip(is_socket.into())
+            .take(if self.0 == 0 { 0 } else { 1 + usize::from(is_socket) })
+            .map(Self)
+    }
+}
+
 /// What all GPU work has. Graph and node are 0 for work outside a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
@@ -165,7 +185,9 @@ records! {
     Standing { stack: u32; }
     /// A wait that a signal handler makes interrupts the one before it. `id` pairs it with its end.
     WaitBegin { name: Slot; id: u32, kind: WaitKind, stack: u32, object: Option<u64>, since: u64, }
-    WaitEnd { id: u32; was_released: bool, path: Slot, bytes: Option<u64>, }
+    WaitEnd { id: u32; was_released: bool, path: Slot, bytes: Option<u64>, pipe: PipeEnd, }
+    /// The thread is about to read or write it, which may let a thread at its other end go on.
+    PipeUsed { unused: u32; pipe: PipeEnd, }
     /// The thread is about to release an object that has waiters.
     Wake { stack: u32; object: u64, wakes_one: bool, }
 

@@ -1,6 +1,6 @@
 //! How records are laid out in words.
 
-use super::{Block, Clock, GpuSite, Label, Queue, Slot, Work};
+use super::{Block, Clock, GpuSite, Label, PipeEnd, Queue, Slot, Work};
 use crate::rows::{Direction, MemoryKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
 use crate::{Cell, Usage};
 
@@ -140,6 +140,7 @@ fn queue(word: u64) -> Queue {
 
 packed! {
     u64: |v| [v], |[w]| w;
+    PipeEnd: |v| [v.0], |[w]| PipeEnd(w);
     u32: |v| [v.into()], |[w]| w as u32;
     bool: |v| [v.into()], |[w]| w != 0;
     Option<u64>: |v| [v.is_some().into(), v.unwrap_or(0)], |[some, w]| (some != 0).then_some(w);

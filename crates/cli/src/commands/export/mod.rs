@@ -4,7 +4,6 @@ mod rocprof;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,8 +18,8 @@ use lanescope_store::Recording;
 use tempfile::NamedTempFile;
 
 use super::report::{StackArguments, warn_of_gaps};
-use crate::open::open;
-use crate::{progress, tell, text};
+use crate::open::{open, window};
+use crate::{progress, tell};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -86,7 +85,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     refuse_flags_of_other_formats(arguments);
     let recording = open(&arguments.path)?;
     let (span, frames) = (recording.span_ns(), arguments.stacks.frames());
-    let selection = arguments.stacks.selection(&recording, window(arguments, span.clone())?)?;
+    let selection = arguments
+        .stacks
+        .selection(&recording, window(&arguments.path, span.clone(), arguments.from, arguments.to)?)?;
     let output = Output::checked(&arguments.output, &arguments.path, &recording)?;
     let read =
         || progress::while_doing("reading the recording", || Profile::read(&recording, &selection, frames));
@@ -231,22 +232,6 @@ fn subject(arguments: &Arguments) -> String {
     let Arguments { from, to, stacks, path, .. } = arguments;
     let is_narrowed = from.or(*to).is_some() || stacks.pid.or(stacks.tid).is_some();
     format!("{}{}", if is_narrowed { "that part of " } else { "" }, path.display())
-}
-
-fn window(arguments: &Arguments, span: Range<i64>) -> Result<Option<Range<i64>>> {
-    let at = |time: Duration| span.start.saturating_add(time.as_nanos().try_into().unwrap_or(i64::MAX));
-    let window = match (arguments.from, arguments.to) {
-        (None, None) => return Ok(None),
-        (from, to) => from.map_or(span.start, at)..to.map_or(i64::MAX, at),
-    };
-    if window.start > span.end {
-        let length = text::duration(span.end.saturating_sub(span.start));
-        bail!("{} lasts only {length}; give an earlier --from", arguments.path.display());
-    }
-    if window.is_empty() {
-        bail!("the time window is empty; --to must be later than --from");
-    }
-    Ok(Some(window))
 }
 
 /// A file, or `-`.

@@ -41,9 +41,13 @@ impl Part {
         Self { writer, ids, batch, names, frames, stacks }
     }
 
-    pub(crate) fn finish(mut self) {
+    pub(crate) fn finish(self) {
+        self.finish_at(at(WALL_MS));
+    }
+
+    pub(crate) fn finish_at(mut self, end_ns: i64) {
         self.writer.append(&self.batch).unwrap();
-        self.writer.finish(at(WALL_MS)).unwrap();
+        self.writer.finish(end_ns).unwrap();
     }
 
     pub(crate) fn id<T: Cell>(&mut self) -> T {
@@ -194,7 +198,7 @@ impl Part {
         Kernel { track, start_ns, duration_ns, name, launch: id, stack, ..Kernel::default() }
     }
 
-    fn metric(&mut self, subject: Track, name: &str, unit: Unit, readings: &[(i64, i64)]) {
+    pub(crate) fn metric(&mut self, subject: Track, name: &str, unit: Unit, readings: &[(i64, i64)]) {
         let (id, name) = (self.id(), self.name(name));
         self.push(Track { id, kind: TrackKind::Metric, name, unit, ..subject });
         readings.iter().for_each(|&(ms, value)| {
@@ -202,7 +206,7 @@ impl Part {
         });
     }
 
-    fn gpu(&mut self, ordinal: i64) -> Track {
+    pub(crate) fn gpu(&mut self, ordinal: i64) -> Track {
         let (id, uuid, name) = (self.id(), self.name(&format!("GPU-{ordinal}")), self.name("H100"));
         Track { gpu: self.push(Gpu { id, uuid, name, ordinal, ..Gpu::default() }).id, ..Track::default() }
     }

@@ -1,0 +1,73 @@
+"""Training and generation with a model from the `transformers` package, with random weights. No downloads.
+
+    python3 language_model.py train|generate [--graphs] [--steps N]
+
+No fault is planted. `--graphs` follows the advice for a loop that is bound by launches: the training step is
+captured in a CUDA graph, and generation uses the package's static cache, which does the same.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+
+import torch
+import transformers
+
+VOCABULARY, NEW_TOKENS, WARM_UP = 32000, 16, 4
+
+
+def train(model: torch.nn.Module, has_graphs: bool) -> Callable[[], object]:
+    tokens = torch.randint(VOCABULARY, (2, 256), device="cuda")
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True, capturable=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+        optimizer.step()
+
+    if not has_graphs:
+        return step
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(WARM_UP):
+            step()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda: graph.replay()
+
+
+def generate(model: torch.nn.Module, has_graphs: bool) -> Callable[[], object]:
+    prompt = torch.randint(VOCABULARY, (1, 32), device="cuda")
+    options = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS, "do_sample": False, "pad_token_id": 0}
+    graphs = {
+        "cache_implementation": "static",
+        "compile_config": transformers.CompileConfig(backend="cudagraphs", mode=None),
+    }
+    model.eval()
+    return lambda: model.generate(prompt, **options, **(graphs if has_graphs else {}))
+
+
+def main() -> None:
+    loops = {loop.__name__: loop for loop in [train, generate]}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("loop", choices=loops)
+    parser.add_argument("--graphs", action="store_true")
+    parser.add_argument("--steps", type=int, default=10)
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 8, "num_attention_heads": 16}
+    with torch.device("cuda"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes)).bfloat16()
+    step = loops[arguments.loop](model, arguments.graphs)
+    for steps in [WARM_UP, arguments.steps]:
+        start = time.perf_counter()
+        for _ in range(steps):
+            with torch.cuda.nvtx.range("step"):
+                step()
+        torch.cuda.synchronize()
+        elapsed = time.perf_counter() - start
+    print(f"elapsed_s={elapsed:.6f} step_ns={elapsed / arguments.steps * 1e9:.0f}")
+
+
+if __name__ == "__main__":
+    main()
