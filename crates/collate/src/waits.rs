@@ -27,6 +27,8 @@ struct Object {
     /// The stream of the last to arrive.
     newest: u64,
     latest: Option<Waking>,
+    /// A thread that never waited may take its posts, so the older ones mean nothing.
+    is_semaphore: bool,
     /// Those that wake one waiter each, and that none has claimed; for a barrier, those that opened it.
     queue: VecDeque<Waking>,
 }
@@ -54,6 +56,9 @@ impl Objects {
     pub(crate) fn wake(&mut self, object: u64, waking: Waking, wakes_one: bool) {
         let Some(object) = self.0.get_mut(&(object as i64)) else { return };
         object.latest = Some(waking);
+        if object.is_semaphore && object.queue.len() >= object.waiters {
+            object.queue.pop_front();
+        }
         if wakes_one && object.queue.len() < object.waiters {
             object.queue.push_back(waking);
         }
@@ -68,6 +73,7 @@ impl Objects {
         if let Some(address) = wait.object.filter(|_| has_waker(wait.kind)) {
             let object = self.0.entry(address).or_default();
             (object.waiters, object.newest) = (object.waiters + 1, stream);
+            object.is_semaphore = wait.kind == WaitKind::Semaphore;
         }
     }
 
@@ -75,8 +81,9 @@ impl Objects {
         let address = wait.object.filter(|_| has_waker(wait.kind))?;
         let object = self.0.get_mut(&address)?;
         let is_since = |waking: &Waking| waking.at_ns >= wait.start_ns;
-        let queued = object.queue.iter().position(is_since).filter(|_| was_released);
-        let waking = match (wait.kind, queued) {
+        let mut queue = object.queue.iter();
+        let queued = if object.is_semaphore { queue.rposition(is_since) } else { queue.position(is_since) };
+        let waking = match (wait.kind, queued.filter(|_| was_released)) {
             (WaitKind::Barrier, Some(index)) => Some(object.queue[index]),
             // The first to leave a barrier settles who opened it, before any can arrive for the next round.
             (WaitKind::Barrier, None) => {

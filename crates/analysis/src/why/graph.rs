@@ -50,11 +50,13 @@ pub(super) struct Traits {
     /// Work that comes after another node of its graph, and so does not wait for the launch.
     pub(super) follows: bool,
     pub(super) is_pageable: bool,
+    /// The last turn of a loop that sleeps until it is told to stop. The turns before it held nothing up.
+    pub(super) ends_polling: bool,
 }
 
 impl Traits {
     pub(super) fn of(deed: Deed, node: NodeId) -> Self {
-        Self { deed, node, is_inferred: false, follows: false, is_pageable: false }
+        Self { deed, node, is_inferred: false, follows: false, is_pageable: false, ends_polling: false }
     }
 
     pub(super) fn is_work(&self) -> bool {

@@ -199,6 +199,10 @@ fn on_launcher(graph: &Graph, piece: &Piece, dispatch: IdleCause, purposes: &[Pu
         (_, Deed::Call(Role::Copy) | Deed::Blocked(Role::Copy)) if piece.ns() > DISPATCH_NS / 5 => {
             IdleCause::Copy
         }
+        // It is loading or compiling a kernel.
+        (Part::Own, Deed::Call(Role::LaunchKernel)) if piece.act.end - piece.act.start > 4 * DISPATCH_NS => {
+            IdleCause::HostWork
+        }
         (_, Deed::Call(Role::Synchronize)) if piece.ns() > LONGEST_LAG_NS => IdleCause::Unknown,
         (_, Deed::Loading | Deed::Wait(WaitKind::File | WaitKind::Pipe)) => IdleCause::Input,
         (Part::Own, Deed::Wait(_) | Deed::Listening) => IdleCause::HostWait,

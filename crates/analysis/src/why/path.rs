@@ -101,6 +101,7 @@ pub(super) fn sort(graph: &Graph, piece: &Piece) -> Sort {
             (PathKind::Unexplained, Some("(a wait for work that was not recorded)"))
         }
         (Part::Lag(_), Deed::Call(_) | Deed::Blocked(_)) => (PathKind::Call, None),
+        (Part::Lag(_), _) if traits.ends_polling => (PathKind::Wait, None),
         (Part::Lag(_), _) => latency("(waking a thread)"),
     }
 }

@@ -63,9 +63,11 @@ pub(super) fn purposes(stacks: &Stacks) -> Vec<Purpose> {
     for node in stacks.all() {
         purposes.push(purposes[stacks.parent(node).0].under(stacks.function(node)));
     }
-    // The vendor's tracer counts only where it is itself running.
+    // The vendor's tracer and OpenMP's runtimes, which have no symbols, count only where they are themselves running.
     for node in stacks.all() {
-        purposes[node.0].is_profiler |= base_name(stacks.function(node).module).starts_with("libcupti");
+        let (purpose, library) = (&mut purposes[node.0], base_name(stacks.function(node).module));
+        purpose.is_profiler |= library.starts_with("libcupti");
+        purpose.spins |= ["libgomp", "libomp", "libiomp"].iter().any(|runtime| library.starts_with(runtime));
     }
     purposes
 }

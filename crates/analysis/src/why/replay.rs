@@ -152,6 +152,7 @@ impl Replay<'_> {
         let start = match act.previous {
             NONE if binding.is_some() && !effect.is_freed => self.from,
             NONE => act.start,
+            _ if traits.ends_polling => self.from,
             previous => {
                 let keeps = match act.detail {
                     _ if self.change.has_free_launches && graph.is_dispatching(act) => 0.0,

@@ -192,6 +192,7 @@ fn recurring(graph: &Graph) -> Option<(StepSource, String, LabelledSteps)> {
         Vec::from_iter(first_works().filter(|work| key(work) == chosen).map(|work| work.detail));
     launches.sort_unstable();
     launches.dedup();
+    is_a_loop(graph, &launches).then_some(())?;
     let spans = launches.windows(2).map(|pair| graph.act(pair[0]).start..graph.act(pair[1]).start).collect();
     let place = foremost(&graph.stacks, [(chosen.0, 1)]);
     let name = match (place.file, place.line) {
@@ -200,4 +201,22 @@ fn recurring(graph: &Graph) -> Option<(StepSource, String, LabelledSteps)> {
     };
     let steps = LabelledSteps { pattern: String::new(), lane: chosen.1, spans, ends: launches.split_off(1) };
     Some((if is_graph(last) { StepSource::Graph } else { StepSource::Launch }, name, steps))
+}
+
+/// Whether most turns between these launches hold about as much work, and together they hold most of the process's.
+fn is_a_loop(graph: &Graph, launches: &[Index]) -> bool {
+    let process = |launch| graph.lane_of(graph.act(launch)).track.process;
+    let mut turns = vec![(0i64, 0i64); launches.len() + 1];
+    for (_, work) in
+        graph.works().filter(|(_, it)| it.detail != NONE && process(it.detail) == process(launches[0]))
+    {
+        let (count, ns) = &mut turns[launches.partition_point(|&launch| launch <= work.detail)];
+        (*count, *ns) = (*count + 1, ns.saturating_add(work.end - work.start));
+    }
+    let outside_ns = turns.remove(0).1.saturating_add(turns.pop().map_or(0, |last| last.1));
+    turns.sort_unstable();
+    let usual = turns[turns.len() / 2].0;
+    let alike = turns.iter().filter(|turn| (turn.0 - usual).abs() <= usual / 10).count();
+    3 * alike >= 2 * turns.len()
+        && turns.iter().fold(0, |sum: i64, turn| sum.saturating_add(turn.1)) >= outside_ns
 }

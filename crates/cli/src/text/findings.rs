@@ -1,6 +1,6 @@
 //! What to fix first, and the steps.
 
-use lanescope_analysis::{Finding, Judged, Place, StepSource, StepTimes, Verdict};
+use lanescope_analysis::{Finding, Judged, PathKind, Place, StepSource, StepTimes, Verdict};
 
 use super::labels::source_line;
 use super::names::{fit, short_function, short_kernel};
@@ -23,6 +23,9 @@ pub(super) fn findings(verdict: &Verdict, style: &Style) -> String {
     let Some(judged) = &verdict.judged else { return String::new() };
     let scope = match judged.steps {
         Some(1) => "one step".into(),
+        Some(steps) if verdict.steps.as_ref().is_some_and(|it| judged.ns / steps as i64 > it.worst_ns) => {
+            format!("{} steps and the time between them", count(steps as u64))
+        }
         Some(steps) => format!("{} steps", count(steps as u64)),
         None if judged.start_ns > 0 => {
             format!("{} from {} on", duration(judged.ns), duration(judged.start_ns))
@@ -31,16 +34,24 @@ pub(super) fn findings(verdict: &Verdict, style: &Style) -> String {
     };
     if verdict.findings.is_empty() {
         let mut text = format!("nothing stands out in {scope}");
-        if judged.unexplained_ns > judged.ns / 5 {
-            text += &format!(
-                ", but {} of its critical path is unexplained",
-                percent(judged.unexplained_ns, judged.ns)
-            );
+        if let Some((&kind, &ns)) = judged.by_kind.iter().max_by_key(|(_, ns)| **ns) {
+            text += &format!("; {} of the critical path is {}", percent(ns, judged.ns), noun(kind));
         }
         return format!("\n{}", style.hanging("Findings: ", &text));
     }
     let items = (1..).zip(&verdict.findings).map(|(number, it)| finding(number, it, judged, style));
     format!("\n{}\n{}", style.bold(&format!("Findings, for {scope}")), String::from_iter(items))
+}
+
+fn noun(kind: PathKind) -> &'static str {
+    match kind {
+        PathKind::Cpu => "CPU time",
+        PathKind::Call => "calls of the GPU's driver",
+        PathKind::Kernel => "kernels",
+        PathKind::Copy => "copies",
+        PathKind::Wait => "waiting",
+        PathKind::Communication | PathKind::Latency | PathKind::Unexplained => kind.label(),
+    }
 }
 
 fn finding(number: usize, finding: &Finding, judged: &Judged, style: &Style) -> String {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use lanescope_analysis::{Idle, PathPart, PathRange, PlaceTime, Why};
+use lanescope_analysis::{Idle, PathKind, PathPart, PathRange, PlaceTime, Why};
 
 use super::findings::{findings, place, steps};
 use super::labels::{placed, source_line};
@@ -52,6 +52,7 @@ pub(crate) fn why(why: &Why, style: &Style) -> String {
 fn heading(why: &Why, style: &Style) -> String {
     let mut by_kind = BTreeMap::<_, i64>::new();
     why.critical_path.iter().for_each(|part| *by_kind.entry(part.kind).or_default() += part.ns);
+    let blind_ns = [PathKind::Wait, PathKind::Unexplained].iter().filter_map(|kind| by_kind.get(kind)).sum();
     let mut by_kind = Vec::from_iter(by_kind.into_iter().filter(|&(_, ns)| ns >= why.path_ns / 1000));
     by_kind.sort_by_key(|&(_, ns)| Reverse(ns));
     let kinds = by_kind.iter().map(|&(kind, ns)| format!("{} {}", kind.label(), percent(ns, why.path_ns)));
@@ -70,13 +71,19 @@ fn heading(why: &Why, style: &Style) -> String {
         } else {
             ""
         };
-        let text = format!(
+        let mut text = format!(
             "{}, which is {} {} than {}{overhead}.",
             duration(ns),
             percent(saved_ns.abs(), why.unprofiled_ns),
             if saved_ns < 0 { "more" } else { "less" },
             duration(why.unprofiled_ns)
         );
+        if blind_ns > why.path_ns / 5 {
+            text += &format!(
+                " For {} of the path the cause is not recorded, so the change may do more.",
+                percent(blind_ns, why.path_ns)
+            );
+        }
         style.hanging("Predicted: ", &text)
     });
     style.hanging("Critical path: ", &text) + &prediction.unwrap_or_default()

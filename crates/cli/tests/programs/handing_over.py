@@ -1,5 +1,6 @@
 """The main thread waits for `needed`, which runs elsewhere, and never for `needless`. The argument says how."""
 
+import asyncio
 import hashlib
 import inspect
 import multiprocessing
@@ -41,6 +42,11 @@ def hand_over(start, give, take):
     worker.join()
 
 
+def watch(stop):
+    while not stop:
+        time.sleep(0.02)
+
+
 def together(work):
     threads = [threading.Thread(target=work) for _ in range(4)]
     for thread in threads:
@@ -72,6 +78,18 @@ elif how in ("pipe", "socket"):
 elif how.endswith("queue"):
     start, items = (fork.Process, fork.Queue()) if how == "process_queue" else (threading.Thread, queue.Queue())
     hand_over(start, lambda: items.put(1), lambda: items.get(timeout=60))
+elif how == "asyncio":
+    loop = asyncio.new_event_loop()
+    for _ in range(TURNS):
+        receive(lambda: loop.run_until_complete(asyncio.to_thread(needed)))
+elif how == "monitor":
+    stop = []
+    monitor = threading.Thread(target=watch, args=[stop])
+    monitor.start()
+    for _ in range(TURNS):
+        needed()
+    stop.append(True)
+    receive(monitor.join)
 else:
     work, offset = (hold, 2) if how == "lock" else (count, 1)
     together(work)

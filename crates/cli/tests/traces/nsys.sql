@@ -10,6 +10,8 @@ create table CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correla
 insert into CUPTI_ACTIVITY_KIND_KERNEL values (3000000, 5000000, 0, 7, 2, 281476654432256, 3, 4, 1, 1, 64, 1, 1);
 create table CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, streamId, correlationId, globalPid, bytes, copyKind, srcKind, dstKind);
 insert into CUPTI_ACTIVITY_KIND_MEMCPY values (6000000, 7000000, 0, 7, 3, 281476654432256, 4096, 1, 0, 2);
+create table CUPTI_ACTIVITY_KIND_SYNCHRONIZATION (deviceId, streamId, eventId, correlationId, globalPid);
+insert into CUPTI_ACTIVITY_KIND_SYNCHRONIZATION values (5, 7, 4294967295, 3, 281476654432256);
 create table CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, deviceId, streamId, correlationId, globalPid, graphId);
 insert into CUPTI_ACTIVITY_KIND_GRAPH_TRACE values (7100000, 7400000, 0, 7, 2, 281476654432256, 6);
 create table NVTX_EVENTS (start, end, eventType, text, globalTid, textId, domainId);

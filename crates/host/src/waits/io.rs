@@ -68,9 +68,8 @@ pub fn epoll(call: Call) -> usize {
     if call.int(3) == 0 { call.proceed() } else { epoll_for_long(call) }
 }
 
-/// Its events do not say which descriptor was ready.
 pub fn epoll_for_long(call: Call) -> usize {
-    poll_with(call, |_| None)
+    poll_with(call, pipes::ready_in_events)
 }
 
 /// `timeout` points to two words, or is null.

@@ -21,7 +21,7 @@ pub(super) struct LastUse([(u32, u64); 2]);
 #[derive(Clone, Copy)]
 pub(super) struct Descriptor {
     pub(super) kind: WaitKind,
-    /// Of a pipe or a socket, and otherwise 0.
+    /// Of a pipe or a local socket, and otherwise 0.
     inode: u64,
 }
 
@@ -36,7 +36,7 @@ impl Descriptor {
         };
         let (kind, inode) = match status.map(|status| (status.st_mode & libc::S_IFMT, status.st_ino)) {
             None | Some((libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR, _)) => (WaitKind::File, 0),
-            Some((libc::S_IFSOCK, inode)) => (WaitKind::Socket, inode),
+            Some((libc::S_IFSOCK, inode)) => (WaitKind::Socket, if is_local(fd) { inode } else { 0 }),
             Some((libc::S_IFIFO, inode)) => (WaitKind::Pipe, inode),
             Some(_) => (WaitKind::Pipe, 0),
         };
@@ -54,6 +54,15 @@ impl Descriptor {
             PipeEnd::default()
         }
     }
+}
+
+/// Only such sockets are made in pairs. Those of a network may have neighbouring inodes by chance.
+fn is_local(fd: i32) -> bool {
+    let (mut domain, mut length) = (0i32, 4u32);
+    let [level, option] = [libc::SOL_SOCKET, libc::SO_DOMAIN].map(|number| number as usize);
+    let arguments = [fd as usize, level, option, &raw mut domain as usize, &raw mut length as usize];
+    // SAFETY: the value has that length.
+    sys::checked(unsafe { sys::call(libc::SYS_getsockopt, arguments) }).is_some() && domain == libc::AF_UNIX
 }
 
 /// Call it before the transfer, so that it precedes the end of the other thread's wait.
@@ -85,6 +94,17 @@ pub(super) unsafe fn ready_in_list(call: &Call) -> Option<(i32, bool)> {
         (0..call.arguments[1] as u32 as usize).map(|at| unsafe { list.add(at).read_unaligned() });
     let ready = entries.find(|entry| entry.revents & (libc::POLLIN | libc::POLLOUT) != 0)?;
     Some((ready.fd, ready.revents & libc::POLLIN == 0))
+}
+
+/// An event's data is the program's to choose. Python, libuv and libevent put the descriptor there; anything else
+/// is unlikely to name a pipe whose other end was used just then.
+///
+/// # Safety
+/// The call is an `epoll_wait` that has just given events.
+pub(super) unsafe fn ready_in_events(call: &Call) -> Option<(i32, bool)> {
+    // SAFETY: the kernel has just written it.
+    let first = unsafe { (call.arguments[1] as *const libc::epoll_event).read_unaligned() };
+    Some((first.u64 as i32, first.events & libc::EPOLLIN as u32 == 0)).filter(|&(fd, _)| fd >= 0)
 }
 
 /// The first descriptor that `select` found ready for reading.

@@ -138,8 +138,12 @@ impl Builder<'_> {
         let node = self.node(leaf);
         let is_pageable = matches!(work, Work::Transfer(copy) if [copy.source_memory, copy.target_memory].contains(&MemoryKind::Pageable));
         let class = self.classes.of(work, self.graph.catalog);
-        let traits =
-            Traits { deed: Deed::Work(class), node, is_inferred: neighbour.is_some(), follows, is_pageable };
+        let traits = Traits {
+            is_inferred: neighbour.is_some(),
+            follows,
+            is_pageable,
+            ..Traits::of(Deed::Work(class), node)
+        };
         let path = *self.path_ids.entry(work.range_path()).or_insert_with(|| {
             self.graph.paths.push(work.range_path());
             self.graph.paths.len() as Index - 1

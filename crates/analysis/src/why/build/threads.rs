@@ -14,6 +14,8 @@ use crate::{CodeKind, NodeId, processes};
 
 /// Two waits in one place with less than this between them are one wait that timed out and began again.
 const RETRY_NS: i64 = 1_000_000;
+/// A thread polls if it has slept this often in one place, where no other thread does.
+const POLLS: u32 = 3;
 /// A wait for a child is matched with one of the last so many to end.
 const RECENT_CHILDREN: usize = 256;
 
@@ -39,6 +41,10 @@ struct Arrivals {
 pub(super) struct Threads {
     waits: FxHashMap<Index, OpenWait>,
     barriers: FxHashMap<(ProcessId, Option<i64>), Arrivals>,
+    /// By the place of a sleep: the thread, or none if there are several, and how often it has slept there.
+    sleepers: FxHashMap<NodeId, (Index, u32)>,
+    /// By thread, its sleep if it is in one.
+    asleep: FxHashMap<Index, Index>,
     /// The main one first.
     of_process: FxHashMap<ProcessId, Vec<Index>>,
     /// By parent: each child's pid and last act.
@@ -158,8 +164,37 @@ impl Builder<'_> {
             arrivals.marks.push(mark);
             arrivals.waits.push(id);
         }
+        match (traits.deed, waker) {
+            (Deed::Wait(WaitKind::Sleep | WaitKind::Poll), None) => {
+                let (sleeper, count) = self.threads.sleepers.entry(traits.node).or_insert((lane, 0));
+                (*sleeper, *count) = (if *sleeper == lane { lane } else { NONE }, count.saturating_add(1));
+                self.threads.asleep.insert(lane, id);
+            }
+            (Deed::Wait(_), Some(waker)) => self.stop_poller(lane, span.start, waker),
+            _ => {}
+        }
         waker.into_iter().for_each(|(_, at)| self.at(at, Due::Wake(id)));
         self.at(span.end, Due::Close(id));
+    }
+
+    /// A thread that polls, and ends straight after the sleep in which another began to wait for that, was told to.
+    fn stop_poller(&mut self, joiner: Index, now: i64, (poller, woken): (Index, i64)) {
+        let Some(&id) = self.threads.asleep.get(&poller) else { return };
+        let end = self.track(poller).end_ns.map(|ns| self.graph.time(ns));
+        let is_last_poll = |sleep: &OpenWait| {
+            let is_soon = |time: i64| time - sleep.span.end <= RETRY_NS;
+            let sleeper = self.threads.sleepers.get(&sleep.traits.node);
+            is_soon(woken)
+                && end.is_some_and(is_soon)
+                && sleeper.is_some_and(|it| it.0 == poller && it.1 >= POLLS)
+        };
+        if self.threads.waits.get(&id).is_some_and(is_last_poll) {
+            let mark = self.mark(joiner, now);
+            self.threads.waits.entry(id).and_modify(|sleep| {
+                sleep.cause = Some(mark);
+                (sleep.traits.is_inferred, sleep.traits.ends_polling) = (true, true);
+            });
+        }
     }
 
     pub(super) fn wake(&mut self, id: Index, now: i64) {
@@ -172,6 +207,7 @@ impl Builder<'_> {
         self.meet_at_barrier(id);
         let Some(mut wait) = self.threads.waits.remove(&id) else { return };
         self.states[wait.lane as usize].waiting_since = None;
+        self.threads.asleep.remove(&wait.lane);
         let retried = self.retried(wait.lane, wait.traits.node, wait.span.start);
         let is_polling = wait.traits.deed == Deed::Wait(WaitKind::Sleep) && retried.is_some();
         if wait.cause.is_none()
@@ -180,7 +216,7 @@ impl Builder<'_> {
             wait.cause = self.ended_child(&wait);
             wait.traits.is_inferred = wait.cause.is_some() && wait.traits.deed != Deed::Wait(WaitKind::Child);
         }
-        if wait.cause.is_some() {
+        if wait.cause.is_some() && !wait.traits.ends_polling {
             wait.span.start = self.absorb_retries(wait.lane, wait.traits.node, wait.span.start);
         }
         self.append(wait.lane, wait.span, wait.traits, wait.cause.as_slice());

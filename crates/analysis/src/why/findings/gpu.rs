@@ -15,8 +15,16 @@ use crate::why::places::{Place, foremost};
 use crate::why::replay::{Change, Effect};
 use crate::{BoundKind, annotate};
 
-pub(super) const SUSPECTS: &[fn(&Inquiry) -> Option<Suspect>] =
-    &[synchronization, pageable, allocation, communication, throttling, divergence, memory_bound];
+pub(super) const SUSPECTS: &[fn(&Inquiry) -> Option<Suspect>] = &[
+    synchronization,
+    pageable,
+    exposed_copies,
+    allocation,
+    communication,
+    throttling,
+    divergence,
+    memory_bound,
+];
 
 /// Bytes a nanosecond from pinned memory over PCIe 4, for a run that has no large pinned copy to measure.
 const PINNED_RATE: f64 = 24.0;
@@ -156,6 +164,23 @@ fn pageable(inquiry: &Inquiry) -> Option<Suspect> {
     let remedy = "Use pinned memory and asynchronous copies (pin_memory=True and non_blocking=True, or cudaMallocHost).";
     let suspect = inquiry.suspect(Fault::PageableCopies, inquiry.place(&copies), evidence, remedy);
     Some(suspect.with(&calls, Effect::GONE).with(&copies, Effect { keeps, is_freed: true }))
+}
+
+fn exposed_copies(inquiry: &Inquiry) -> Option<Suspect> {
+    let stacks = &inquiry.graph.stacks;
+    // Within a GPU, a copy is work like a kernel's.
+    let crosses = |node| stacks.function(node).name.contains("host");
+    let copies =
+        inquiry.repeated(|it| it.deed == Deed::Work(Class::Copy) && !it.is_pageable && crosses(it.node));
+    let nodes = BTreeSet::from_iter(copies.iter().map(|&it| inquiry.node(it)));
+    let on_path = inquiry.path.times.iter().filter(|row| row.0.0 == PathKind::Copy && nodes.contains(&row.1));
+    let exposed_ns = on_path.map(|row| row.2).sum();
+    inquiry.matters(exposed_ns).then_some(())?;
+    let evidence =
+        format!("Copies to or from the host are {} of the critical path.", inquiry.percent(exposed_ns));
+    let remedy = "Copy the next batch on a second stream while this one is computed, or move fewer bytes.";
+    let suspect = inquiry.suspect(Fault::ExposedCopies, inquiry.place(&copies), evidence, remedy);
+    Some(Suspect { most_ns: inquiry.whole_ns - exposed_ns, ..suspect }.with(&copies, scaled(0.0)))
 }
 
 fn allocation(inquiry: &Inquiry) -> Option<Suspect> {

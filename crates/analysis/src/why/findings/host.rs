@@ -134,21 +134,27 @@ fn files(inquiry: &Inquiry) -> Option<Suspect> {
     let nodes = std::collections::BTreeSet::from_iter(waits.iter().map(|&it| inquiry.node(it)));
     let times = inquiry.on_path(|kind, node| kind == PathKind::Wait && nodes.contains(&node));
     inquiry.matters(sum(&times)).then_some(())?;
-    let (span, mut by_path) = (inquiry.case.scope.span(graph), BTreeMap::<_, i64>::new());
-    let window = Some(graph.window.start + span.start..graph.window.start + span.end);
-    inquiry.case.recording.for_each(&Query { window, ..Query::columns(&["kind", "path"]) }, |wait: Wait| {
-        if wait.kind == WaitKind::File && !wait.path.is_none() {
-            crate::times::add(by_path.entry(wait.path).or_default(), wait.duration_ns);
+    let (span, mut by_path) = (inquiry.case.scope.span(graph), BTreeMap::<_, f64>::new());
+    let (window, mut cpu_ns) = (Some(graph.window.start + span.start..graph.window.start + span.end), 0.0);
+    let query = Query { window, ..Query::columns(&["kind", "path", "cpu_ns"]) };
+    inquiry.case.recording.for_each(&query, |wait: Wait| {
+        if wait.kind == WaitKind::File {
+            *by_path.entry(wait.path).or_default() += wait.duration_ns as f64;
+            cpu_ns += wait.cpu_ns as f64;
         }
     });
-    let slowest = by_path.into_iter().max_by_key(|&(_, ns)| ns).map(|(path, _)| graph.catalog.name(path));
+    let half_ns = by_path.values().sum::<f64>() / 2.0;
+    let foremost_file = by_path.into_iter().find(|&(path, ns)| !path.is_none() && ns > half_ns);
     let evidence = format!(
         "Slow calls on files are {} of the critical path{}.",
         inquiry.percent(sum(&times)),
-        slowest.map(|path| format!(", most on {path}")).unwrap_or_default()
+        foremost_file.map(|(path, _)| format!(", most on {}", graph.catalog.name(path))).unwrap_or_default()
     );
-    let remedy =
-        "Read ahead or write behind on another thread, keep the data in memory, or use faster storage.";
+    let remedy = if cpu_ns > 1.5 * half_ns {
+        "That is the kernel's CPU time, and not the disk's: move fewer bytes, map the file, or use another thread."
+    } else {
+        "Read ahead or write behind on another thread, keep the data in memory, or use faster storage."
+    };
     Some(
         inquiry
             .suspect(Fault::FileIo, foremost(&graph.stacks, times), evidence, remedy)

@@ -3,6 +3,8 @@
 mod gpu;
 mod host;
 
+use std::collections::BTreeMap;
+
 use lanescope_store::Recording;
 use serde::Serialize;
 
@@ -29,6 +31,7 @@ pub enum Fault {
     Synchronization,
     Input,
     PageableCopies,
+    ExposedCopies,
     Allocation,
     Communication,
     HostWork,
@@ -48,6 +51,7 @@ impl Fault {
             Self::Synchronization => "A synchronisation empties the GPU's queue",
             Self::Input => "The input pipeline is too slow",
             Self::PageableCopies => "Copies go through pageable memory",
+            Self::ExposedCopies => "Copies are not hidden",
             Self::Allocation => "GPU memory is allocated in the loop",
             Self::Communication => "Communication is not hidden",
             Self::HostWork => "The GPU waits while the host computes",
@@ -83,8 +87,8 @@ pub struct Judged {
     pub ns: i64,
     /// The same without lanescope's own overhead.
     pub unprofiled_ns: i64,
-    /// The part of its critical path that nothing recorded accounts for.
-    pub unexplained_ns: i64,
+    /// Its critical path.
+    pub by_kind: BTreeMap<PathKind, i64>,
     /// How many steps that is, if it is steps.
     pub steps: Option<usize>,
 }
@@ -156,9 +160,10 @@ pub(super) fn find(case: &Case) -> (Vec<Finding>, Judged) {
     findings.sort_by_key(|finding| finding.predicted_ns);
     findings.truncate(MOST);
     let start_ns = (graph.window.start + span.start).saturating_sub(case.recording.span_ns().start);
-    let unexplained_ns = inquiry.path.ns(PathKind::Unexplained);
+    let mut by_kind = BTreeMap::new();
+    inquiry.path.times.iter().for_each(|&((kind, _), _, ns)| add(by_kind.entry(kind).or_default(), ns));
     let (ns, unprofiled_ns, steps) = (inquiry.whole_ns, baseline_ns, case.steps);
-    (findings, Judged { start_ns, ns, unprofiled_ns, unexplained_ns, steps })
+    (findings, Judged { start_ns, ns, unprofiled_ns, by_kind, steps })
 }
 
 impl Inquiry<'_> {

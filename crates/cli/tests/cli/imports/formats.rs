@@ -197,6 +197,7 @@ fn nsys_gives_samples_whole_graphs_and_operators_without_their_serial_numbers() 
         json!([report["gpu"]["whole_graph_ns"], named(&report["calls"], "cudaLaunchKernel")["count"]]),
         json!([300_000, 1])
     );
+    assert_eq!(report["gpus"].as_array().unwrap().len(), 1, "a synchronisation's GPU is its stream's");
     assert_eq!(report["imported"]["left_out"], json!({"rows of `SCHED_EVENTS`": 2}));
 }
 

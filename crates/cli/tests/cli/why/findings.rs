@@ -22,7 +22,10 @@ fn assert_found(kind: &str, deed: i64, faulty: &[Deed], fixed: &[Deed]) {
     let top = &faulty["findings"][0];
     assert!(top["kind"] == kind && top["line"] == FIRST_LINE + deed, "{:#}", faulty["findings"]);
     assert_near(number(&top["predicted_ns"]) / number(&fixed["judged"]["ns"]), 1.0, 0.05);
-    assert_eq!(kinds(&fixed), [""; 0]);
+    assert!(
+        kinds(&fixed).iter().all(|left| [kind, left] == ["pageable_copies", "exposed_copies"]),
+        "{fixed:#}"
+    );
 }
 
 #[test]
@@ -57,6 +60,11 @@ fn pageable_copies() {
     // The loop's own pinned copy shows how fast one is.
     let beside = [Upload(MemoryKind::Pinned, 100)];
     assert_found("pageable_copies", 0, &[&faulty[..], &beside].concat(), &[&fixed[..], &beside].concat());
+}
+
+#[test]
+fn pinned_copies_between_kernels() {
+    assert_found("exposed_copies", 0, &[Upload(MemoryKind::Pinned, 2000), GEMM], &[GEMM]);
 }
 
 #[test]
@@ -99,7 +107,11 @@ fn a_thread_that_stands_still_is_blamed_on_a_quota_only_if_one_ran_out() {
         machine.part.metric(Track::default(), "CPU quota reached", Unit::Percent, &[(0, percent)]);
         let why = judge(machine, &[Run("work", 3000), Stand(1000)]);
         assert_eq!(kinds(&why), expected);
-        assert_near(number(&why["judged"]["unexplained_ns"]) / number(&why["judged"]["ns"]), 0.25, 0.01);
+        assert_near(
+            number(&why["judged"]["by_kind"]["unexplained"]) / number(&why["judged"]["ns"]),
+            0.25,
+            0.01,
+        );
     }
 }
 

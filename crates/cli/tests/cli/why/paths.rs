@@ -133,7 +133,12 @@ fn work_that_was_queued_or_not_recorded_is_never_the_hosts_fault() {
         assert_near(number(&why["predicted_ns"]) / number(&why["path_ns"]), 1.0, 0.01);
         assert!(number(&why["lines"][0]["ns"]) < 0.11 * number(&why["path_ns"]));
         let text = succeed(&mut lab.lanescope("report out"));
-        assert!(text.contains("nothing stands out in 50 steps, but 89.9% of its critical path"), "{text}");
+        assert!(
+            text.contains("nothing stands out in 50 steps; 89.9% of the critical path is unexp"),
+            "{text}"
+        );
+        let text = succeed(&mut lab.lanescope("why out --free-launches"));
+        assert!(text.contains("For 89.9% of the path"), "{text}");
     }
 }
 
@@ -192,6 +197,10 @@ fn with_no_label_a_graph_or_a_launch_marks_the_steps_and_an_operator_never_does(
     }
     let lab = Machine::new().repeat(21, "aten::conv2d", cases[2].1).finish().0;
     assert_eq!(ask(&lab, "out", "--step-label conv")["steps"]["count"], 21);
+    let growing = (1..9).flat_map(|turn| [vec![Launch(0, "gemm", 1000)], vec![Launch(0, "relu", 9); turn]]);
+    let unlike = growing
+        .fold(Machine::new(), |machine, deeds| machine.repeat(1, "", &[&deeds[..], &[AwaitAll]].concat()));
+    assert_eq!(ask(&unlike.finish().0, "out", "")["steps"], Value::Null);
 }
 
 #[test]

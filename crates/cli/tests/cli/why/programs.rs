@@ -19,7 +19,7 @@ fn the_path_goes_through_conditions_barriers_and_joins() {
 #[test]
 fn the_path_goes_through_children_pipes_queues_and_the_gil() {
     let lab = Lab::new();
-    for how in ["child", "pipe", "socket", "process_queue", "thread_queue"] {
+    for how in ["child", "pipe", "socket", "process_queue", "thread_queue", "asyncio", "monitor"] {
         succeed(
             lab.lanescope("record --force -o out python3").arg(source("programs/handing_over.py")).arg(how),
         );
@@ -41,6 +41,11 @@ fn threads_that_queue_for_a_lock_or_the_gil_are_a_finding() {
             lab.lanescope("record --force -o out python3").arg(source("programs/handing_over.py")).arg(how),
         );
         let why = ask(&lab, "out", "");
+        // A lock's last holder woke the waiter, and not one before it.
+        assert!(
+            how == "gil" || percent(&why, "critical_path", "name", "(waking a thread)") < 25.0,
+            "{why:#}"
+        );
         assert!(
             kinds(&why).first() == Some(&kind)
                 && why["findings"][0]["line"] == printed(&output, "line") as i64,

@@ -1,6 +1,6 @@
 //! GPU work, memory and metrics.
 
-use lanescope_model::rows::{Direction, Gpu, Kernel, MemoryKind, Transfer, Unit};
+use lanescope_model::rows::{Direction, Gpu, Kernel, MemoryKind, TrackKind, Transfer, Unit};
 use lanescope_model::{GpuId, NameId, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
 
@@ -131,6 +131,9 @@ impl Nsys<'_> {
     }
 
     pub(super) fn synchronizations(&mut self, trace: &mut Trace) {
+        // These rows may name GPU 0 whichever is meant, and within a process a stream's number is enough.
+        let streams = trace.things.tracks.all().filter(|track| track.kind == TrackKind::Stream);
+        let streams = FxHashMap::from_iter(streams.map(|track| ((track.process, track.number), track.id)));
         for table in ["CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "CUPTI_ACTIVITY_KIND_CUDA_EVENT"] {
             self.database.rows(
                 table,
@@ -138,8 +141,10 @@ impl Nsys<'_> {
                 |[global, device, number, event, id]| {
                     // CUPTI's mark for none is all ones.
                     let valid = |id: Value| id.int().filter(|id| (0..u32::MAX.into()).contains(id));
-                    let stream =
-                        valid(number).map_or(TrackId::NONE, |_| self.stream([global, device, number], trace));
+                    let stream = valid(number).map_or(TrackId::NONE, |valid| {
+                        let known = streams.get(&(process(global, trace), valid)).copied();
+                        known.unwrap_or_else(|| self.stream([global, device, number], trace))
+                    });
                     if let Some(link) = id.int().map(|id| (process(global, trace), id)) {
                         trace.synchronizes(link, stream, valid(event));
                     }
