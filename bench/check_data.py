@@ -200,10 +200,10 @@ class Checks(Rocprofv3Checks):
         gap = why["gpu_idle"][0]
         expect("the gap", [gap["cause"], gap["ns"] // 10**6, gap["blamed"], why["findings"]], ["unknown", 463, [], []])
         for row in self.rows():
-            run = self.run([self.lanescope, "why", self.data / row["path"], "--json"])
+            run = self.run([self.lanescope, "why", self.data / row["path"], "--json", "--speedup=.=1"])
             if "has no timeline" not in run.output:
                 why = json.loads(run.checked().output)
-                totals = [sum(part["ns"] for part in why["critical_path"]), why["unprofiled_ns"]]
+                totals = [sum(part["ns"] for part in why["critical_path"]), why["predicted_ns"]]
                 expect(f"{row['path']}: the parts, and an unchanged replay", totals, [why["path_ns"]] * 2)
         return f"{share:.1%} of the graphs' kernel time is on the path"
 

@@ -59,7 +59,7 @@ def large_import(bench: Bench) -> None:
 def large_why(bench: Bench) -> None:
     """Each launch is four events: two operators, a call and a kernel."""
     variants, maker = {}, bench.cpu_program(ROOT / "bench/make_trace.c")
-    for millions in [1, 10, 20]:
+    for millions in [1, 10]:
         bench.run([maker, "large.json", str(425 * millions)]).checked()
         bench.run([bench.lanescope, "import", "large.json", "-o", f"{millions}.lanescope"]).checked()
         variants[f"`why`, {millions} million"] = bench.plain([bench.lanescope, "why", f"{millions}.lanescope"])

@@ -1,7 +1,7 @@
 //! Functions, and places in them. They are known by their text, since each part has its own ids.
 
 use std::borrow::Cow;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use lanescope_model::rows::{Frame, FrameKind};
 use lanescope_model::{Catalog, FrameId};
@@ -117,7 +117,7 @@ pub(crate) struct Code<'a> {
     function_ids: FxHashMap<(CodeKind, Cow<'a, str>, &'a str), FunctionId>,
     native_by_name: FxHashMap<&'a str, FunctionId>,
     site_ids: FxHashMap<Site<'a>, SiteId>,
-    frames: FxHashMap<FrameId, Rc<[Activation]>>,
+    frames: FxHashMap<FrameId, Arc<[Activation]>>,
 }
 
 impl<'a> Code<'a> {
@@ -128,7 +128,7 @@ impl<'a> Code<'a> {
     }
 
     /// From the outermost inwards.
-    pub(crate) fn activations(&mut self, id: FrameId) -> Rc<[Activation]> {
+    pub(crate) fn activations(&mut self, id: FrameId) -> Arc<[Activation]> {
         if let Some(known) = self.frames.get(&id) {
             return known.clone();
         }
@@ -137,7 +137,7 @@ impl<'a> Code<'a> {
         let frames: Vec<_> = std::iter::successors(Some(catalog.get(id).unwrap_or_default()), outer)
             .take_while(|frame| seen.insert(frame.id))
             .collect();
-        let activations: Rc<[_]> = frames.iter().rev().map(|frame| self.activation(frame)).collect();
+        let activations: Arc<[_]> = frames.iter().rev().map(|frame| self.activation(frame)).collect();
         self.frames.insert(id, activations.clone());
         activations
     }

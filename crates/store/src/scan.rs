@@ -1,6 +1,7 @@
 //! The one way to read events: a time window of chosen tracks, forwards, backwards or as stored.
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 
@@ -105,9 +106,18 @@ impl Recording {
         let mut unopened: Vec<_> = self.chosen_groups(R::TABLE, query).map(first_key).collect();
         unopened.sort_unstable_by_key(|&entry| Reverse(entry));
         let (query, row) = (query.clone(), vec![NULL; R::TABLE.schema().width()]);
-        let (heads, cursors) = Default::default();
-        let mut merge =
-            Merge { recording: self, table: R::TABLE, query, order, unopened, cursors, heads, row };
+        let (heads, cursors, last_cursor) = Default::default();
+        let mut merge = Merge {
+            recording: self,
+            table: R::TABLE,
+            query,
+            order,
+            unopened,
+            cursors,
+            heads,
+            last_cursor,
+            row,
+        };
         std::iter::from_fn(move || merge.next_row().map(R::from_cells))
     }
 
@@ -217,6 +227,7 @@ struct Merge<'a> {
     unopened: Vec<(Key, usize)>,
     cursors: Vec<Cursor>,
     heads: BinaryHeap<Reverse<(Key, usize)>>,
+    last_cursor: Option<usize>,
     row: Vec<i64>,
 }
 
@@ -227,13 +238,19 @@ impl Merge<'_> {
         {
             self.open(group);
         }
-        let Reverse((_, number)) = self.heads.pop()?;
-        let cursor = &mut self.cursors[number];
-        self.row.fill(NULL);
+        let mut head = self.heads.peek_mut()?;
+        let cursor = &mut self.cursors[head.0.1];
+        // Another group may have had columns that this one lacks.
+        if self.last_cursor.replace(head.0.1) != Some(head.0.1) {
+            self.row.fill(NULL);
+        }
         cursor.columns.fill(cursor.remaining.pop()?.1, &mut self.row);
         match cursor.remaining.last() {
-            Some(&(key, _)) => self.heads.push(Reverse((key, number))),
-            None => *cursor = Cursor::default(),
+            Some(&(key, _)) => head.0.0 = key,
+            None => {
+                *cursor = Cursor::default();
+                PeekMut::pop(head);
+            }
         }
         Some(&self.row)
     }
@@ -241,11 +258,12 @@ impl Merge<'_> {
     fn open(&mut self, group: usize) {
         let schema = self.table.schema();
         let columns = self.recording.load(self.table, group, &self.query.positions(schema, true));
-        let mut remaining = Vec::new();
+        let (mut remaining, mut times) = (Vec::with_capacity(columns.rows), [NULL; 3]);
+        let timing = Vec::from_iter(columns.loaded.iter().filter(|(position, _)| *position < times.len()));
         for index in (0..columns.rows).rev() {
-            columns.fill(index, &mut self.row);
-            if self.query.selects(schema, &self.row) {
-                remaining.push((self.order.key(self.row[Schema::START], schema.end_of(&self.row)), index));
+            timing.iter().for_each(|(position, cells)| times[*position] = cells[index]);
+            if self.query.selects(schema, &times) {
+                remaining.push((self.order.key(times[Schema::START], schema.end_of(&times)), index));
             }
         }
         // A stable sort, because it merges the runs that the tracks already form.

@@ -197,21 +197,29 @@ impl Graph<'_> {
         Some(Edge { from, at: self.act(from).end.min(work.start), link: Link::Launch })
     }
 
-    pub(super) fn edges<'s>(&'s self, act: &'s Act) -> impl Iterator<Item = Edge> + 's {
+    #[inline]
+    pub(super) fn for_each_edge(&self, act: &Act, mut visit: impl FnMut(Edge)) {
         let edge = |from, link| Edge { from, at: self.act(from).end, link };
         let is_work = self.traits_of(act).is_work();
-        let launch = if is_work { self.launch_edge(act) } else { None };
-        let stream = (is_work && act.previous != NONE).then(|| edge(act.previous, Link::Stream));
-        launch
-            .into_iter()
-            .chain(self.causes(act).iter().map(move |&from| edge(from, Link::Cause)))
-            .chain(stream)
+        if is_work && let Some(launch) = self.launch_edge(act) {
+            visit(launch);
+        }
+        self.causes(act).iter().for_each(|&from| visit(edge(from, Link::Cause)));
+        if is_work && act.previous != NONE {
+            visit(edge(act.previous, Link::Stream));
+        }
     }
 
     /// The edge that held it up. A thread's act has none if all its causes were over before it began.
+    #[inline]
     pub(super) fn binding(&self, act: &Act) -> Option<Edge> {
-        let latest = self.edges(act).max_by_key(|edge| edge.at)?;
-        (self.traits_of(act).is_work() || act.previous == NONE || latest.at > act.start).then_some(latest)
+        let mut latest = None;
+        self.for_each_edge(act, |edge| {
+            if latest.is_none_or(|latest: Edge| edge.at >= latest.at) {
+                latest = Some(edge);
+            }
+        });
+        latest.filter(|latest| self.traits_of(act).is_work() || act.previous == NONE || latest.at > act.start)
     }
 
     pub(super) fn latest(&self, acts: &[Index]) -> Option<Index> {

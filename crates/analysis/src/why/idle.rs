@@ -81,13 +81,13 @@ impl Idleness {
             *numbers.entry(uuid.ok_or(lane.track.gpu)).or_insert(fresh)
         };
         let gpus = Vec::from_iter(graph.lanes.iter().map(number));
-        let (mut busy_until, mut tally) = (vec![None; gpus.len()], Tally::new());
+        let (mut busy_until, mut tally, mut pieces) = (vec![None; gpus.len()], Tally::new(), Vec::new());
         for (index, work) in graph.works().take_while(|(_, work)| work.start <= span.end) {
             let until: &mut Option<i64> = &mut busy_until[gpus[work.lane as usize]];
             let gap = until.unwrap_or(work.start).max(span.start)..work.start;
             *until = (*until).max(Some(work.end));
             if !gap.is_empty() {
-                explain(graph, index, gap, purposes, &mut tally);
+                explain(graph, index, gap, purposes, &mut tally, &mut pieces);
             }
         }
         let refine = |(cause, node, ns): (IdleCause, NodeId, i64)| {
@@ -132,7 +132,15 @@ impl Idleness {
     }
 }
 
-fn explain(graph: &Graph, index: Index, gap: Range<i64>, purposes: &[Purpose], tally: &mut Tally<IdleCause>) {
+/// `pieces` is only room to work in.
+fn explain<'g>(
+    graph: &'g Graph,
+    index: Index,
+    gap: Range<i64>,
+    purposes: &[Purpose],
+    tally: &mut Tally<IdleCause>,
+    pieces: &mut Vec<Piece<'g>>,
+) {
     let work = graph.act(index);
     let Some(launch) = graph.launch_edge(work).filter(|launch| launch.at > gap.start) else {
         let binding = graph.binding(work).filter(|edge| work.start - edge.at <= LONGEST_LAG_NS);
@@ -147,7 +155,7 @@ fn explain(graph: &Graph, index: Index, gap: Range<i64>, purposes: &[Purpose], t
     };
     let launcher = graph.act(launch.from);
     let lag = Piece { act: work, part: Part::Lag(Some(launch)), span: launch.at..gap.end };
-    let mut pieces = Vec::new();
+    pieces.clear();
     walk(graph, launch.from, gap.start..launch.at, |piece| pieces.push(piece));
     let was_drained = pieces.iter().any(|piece| graph.traits_of(piece.act).waits_for_gpu());
     let dispatch = if was_drained { IdleCause::Synchronization } else { IdleCause::LaunchBound };
@@ -162,7 +170,7 @@ fn explain(graph: &Graph, index: Index, gap: Range<i64>, purposes: &[Purpose], t
         _ => tally.add(dispatch, graph.traits_of(launcher).node, lag.ns()),
     }
     let mut waiting = launcher;
-    for piece in &pieces {
+    for piece in pieces.iter() {
         let lane = graph.lane_of(piece.act);
         if graph.traits_of(piece.act).is_work() {
             let is_rank = graph.traits_of(piece.act).deed == Deed::Work(Class::Communication);

@@ -1,7 +1,5 @@
 //! What threads were doing between their acts, as shares of stacks.
 
-use std::hash::Hash;
-
 use rustc_hash::FxHashMap;
 
 use super::graph::{Index, NONE};
@@ -46,43 +44,60 @@ impl Mixtures {
         let count = shares.len();
         for (number, (node, share)) in (1..).zip(shares) {
             sum += share;
-            let until =
-                if number == count { ns } else { ((ns as f64 * sum).round() as i64).clamp(given, ns) };
+            let until = if number == count { ns } else { ((ns as f64 * sum + 0.5) as i64).clamp(given, ns) };
             take(node, until - std::mem::replace(&mut given, until));
         }
     }
 }
 
-/// Time by a key and a stack.
+/// Time by a key, of which there are few, and a stack.
 pub(super) struct Tally<K> {
-    by_node: FxHashMap<(K, NodeId), i64>,
-    by_mixture: FxHashMap<(K, Index), i64>,
+    rows: Vec<(K, Vec<i64>)>,
+    /// By row and mixture.
+    undivided: FxHashMap<(usize, Index), i64>,
 }
 
-impl<K: Copy + Eq + Hash> Tally<K> {
+fn add_at(times: &mut Vec<i64>, node: NodeId, ns: i64) {
+    if times.len() <= node.0 {
+        times.resize(node.0 + 1, 0);
+    }
+    add(&mut times[node.0], ns);
+}
+
+impl<K: Copy + Eq> Tally<K> {
     pub(super) fn new() -> Self {
-        Self { by_node: FxHashMap::default(), by_mixture: FxHashMap::default() }
+        Self { rows: Vec::new(), undivided: FxHashMap::default() }
+    }
+
+    fn row(&mut self, key: K) -> usize {
+        self.rows.iter().position(|row| row.0 == key).unwrap_or_else(|| {
+            self.rows.push((key, Vec::new()));
+            self.rows.len() - 1
+        })
     }
 
     pub(super) fn add(&mut self, key: K, node: NodeId, ns: i64) {
-        add(self.by_node.entry((key, node)).or_default(), ns);
+        let row = self.row(key);
+        add_at(&mut self.rows[row].1, node, ns);
     }
 
     pub(super) fn add_mixed(&mut self, key: K, mixtures: &Mixtures, mixture: Index, ns: i64) {
+        let row = self.row(key);
         if mixtures.get(mixture).len() > SMALL {
-            add(self.by_mixture.entry((key, mixture)).or_default(), ns);
+            add(self.undivided.entry((row, mixture)).or_default(), ns);
         } else {
-            mixtures.divide(mixture, ns, |node, ns| self.add(key, node, ns));
+            mixtures.divide(mixture, ns, |node, ns| add_at(&mut self.rows[row].1, node, ns));
         }
     }
 
     /// In order of stack.
     pub(super) fn finish(mut self, mixtures: &Mixtures) -> Vec<(K, NodeId, i64)> {
-        for ((key, mixture), ns) in std::mem::take(&mut self.by_mixture) {
-            mixtures.divide(mixture, ns, |node, ns| self.add(key, node, ns));
+        for ((row, mixture), ns) in self.undivided {
+            mixtures.divide(mixture, ns, |node, ns| add_at(&mut self.rows[row].1, node, ns));
         }
-        let rows = self.by_node.into_iter().map(|((key, node), ns)| (key, node, ns));
-        let mut rows = Vec::from_iter(rows.filter(|row| row.2 > 0));
+        let cells =
+            |(key, times): (K, Vec<i64>)| (0..).zip(times).map(move |(node, ns)| (key, NodeId(node), ns));
+        let mut rows = Vec::from_iter(self.rows.into_iter().flat_map(cells).filter(|row| row.2 > 0));
         rows.sort_by_key(|row| row.1);
         rows
     }

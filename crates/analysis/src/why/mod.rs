@@ -3,6 +3,7 @@
 //! Unlike the other analyses it holds the events: about 60 bytes for each call, wait and piece of GPU work.
 
 mod build;
+mod cores;
 mod findings;
 mod graph;
 mod idle;
@@ -33,7 +34,7 @@ use self::findings::Case;
 use self::graph::{Graph, NONE};
 use self::path::{Path, Trail};
 use self::places::Purpose;
-use self::replay::{Change, Scope, replay};
+use self::replay::{Change, Scope};
 use self::steps::Steps;
 use self::walk::Part;
 use crate::pauses::Pauses;
@@ -162,11 +163,7 @@ impl<'a> Study<'a> {
         let (graph, labelled) = build::build(recording, run.window.clone(), run.tracks.clone(), step_label);
         graph.last_acts.first()?;
         let (purposes, steps) = (places::purposes(&graph.stacks), Steps::find(&graph, labelled));
-        let unprofiled = if recording.is_imported() {
-            Change::none(&graph)
-        } else {
-            Change::unprofiled(&graph, &purposes)
-        };
+        let unprofiled = Change::unprofiled(&graph, &purposes, recording.is_imported());
         let whole = Scope { start: 0, last_acts: graph.last_acts.clone() };
         Some(Self { recording, graph, purposes, steps, whole, unprofiled })
     }
@@ -204,24 +201,36 @@ pub fn why(recording: &Recording, question: &Question) -> Result<Why, Refusal> {
         scope.ok_or(Refusal::NoSuchStep { steps: steps.as_ref().map_or(0, Steps::count) })
     });
     let step = step.transpose()?;
-    let (scope, mut trail) = (step.as_ref().unwrap_or(&study.whole), Trail::default());
+    let scope = step.as_ref().unwrap_or(&study.whole);
     let (span, predicted_ns) =
         (scope.span(graph), question.what_if.predict(graph, scope, unprofiled.clone())?);
-    let path = Path::of(graph, scope, purposes, |piece| trail.add(graph, piece));
+    let describe = || {
+        let mut trail = Trail::default();
+        let path = Path::of(graph, scope, purposes, |piece| trail.add(graph, piece));
+        let ranges = trail.ranges(graph, recording, steps.as_ref().map(|steps| &*steps.name));
+        (
+            path,
+            ranges,
+            idle::Idleness::of(graph, span.clone(), purposes).rows(graph),
+            replay::unprofiled_ns(graph, scope, unprofiled),
+        )
+    };
+    let judge = || study.verdict(step.as_ref(), &counters::measured(recording, &metrics_of(recording)));
+    let (verdict, (path, ranges, gpu_idle, unprofiled_ns)) = cores::both(judge, describe);
     let explained = path.times.iter().filter(|row| row.0.0 != PathKind::Unexplained);
     let mut lines = places::by_own_place(&graph.stacks, explained.map(|&(_, node, ns)| (node, ns)));
     lines.retain(|line| line.place.file.is_some());
     Ok(Why {
         start_ns: (graph.window.start + span.start).saturating_sub(recording.span_ns().start),
         path_ns: span.end - span.start,
-        unprofiled_ns: replay(graph, scope, unprofiled),
+        unprofiled_ns,
         predicted_ns,
-        verdict: study.verdict(step.as_ref(), &counters::measured(recording, &metrics_of(recording))),
+        verdict,
         critical_path: path.parts(graph, false),
         lines,
-        ranges: trail.ranges(graph, recording, steps.as_ref().map(|steps| &*steps.name)),
+        ranges,
         inferred_links: path.inferred_links,
-        gpu_idle: idle::Idleness::of(graph, span, purposes).rows(graph),
+        gpu_idle,
         warnings: [incompleteness(recording), run.notes].concat(),
     })
 }

@@ -117,12 +117,7 @@ pub(super) fn refine(sort: Sort, purpose: Purpose) -> Sort {
     }
 }
 
-pub(super) fn add_piece<K: Copy + Eq + std::hash::Hash>(
-    tally: &mut Tally<K>,
-    key: K,
-    graph: &Graph,
-    piece: &Piece,
-) {
+pub(super) fn add_piece<K: Copy + Eq>(tally: &mut Tally<K>, key: K, graph: &Graph, piece: &Piece) {
     match piece.part {
         Part::Run if piece.act.detail != NONE => {
             tally.add_mixed(key, &graph.mixtures, piece.act.detail, piece.ns())

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use lanescope_model::rows::Role;
+use lanescope_model::rows::{Role, WaitKind};
 
 use super::graph::{Act, Deed, Edge, Graph, Index, LONGEST_LAG_NS, Link, NONE};
 use super::places::Purpose;
@@ -35,22 +35,22 @@ pub(super) struct Change {
     pub(super) has_free_launches: bool,
     /// Taken off the gap between two nodes of a graph.
     node_cost_ns: i64,
+    is_of_import: bool,
 }
 
 impl Change {
-    pub(super) fn none(graph: &Graph) -> Self {
-        let effects = vec![Effect { keeps: 1.0, is_freed: false }; graph.traits.len()];
-        Self {
+    /// Takes out what lanescope itself added. What another profiler did is not known.
+    pub(super) fn unprofiled(graph: &Graph, purposes: &[Purpose], is_of_import: bool) -> Self {
+        let mut change = Self {
             keeps: vec![1.0; graph.stacks.node_count()],
-            effects,
+            effects: vec![Effect { keeps: 1.0, is_freed: false }; graph.traits.len()],
             has_free_launches: false,
-            node_cost_ns: 0,
+            node_cost_ns: if is_of_import { 0 } else { NODE_COST_NS as i64 },
+            is_of_import,
+        };
+        if is_of_import {
+            return change;
         }
-    }
-
-    /// Takes out what lanescope itself added.
-    pub(super) fn unprofiled(graph: &Graph, purposes: &[Purpose]) -> Self {
-        let mut change = Self { node_cost_ns: NODE_COST_NS as i64, ..Self::none(graph) };
         for (keeps, _) in change.keeps.iter_mut().zip(purposes).filter(|(_, purpose)| purpose.is_profiler) {
             *keeps = 0.0;
         }
@@ -76,11 +76,20 @@ impl Scope {
     }
 }
 
+/// As [`replay`] with [`Change::unprofiled`], which for an import is no change.
+pub(super) fn unprofiled_ns(graph: &Graph, scope: &Scope, unprofiled: &Change) -> i64 {
+    let span = scope.span(graph);
+    if unprofiled.is_of_import { span.end - span.start } else { replay(graph, scope, unprofiled) }
+}
+
 /// How long the scope would last.
 pub(super) fn replay(graph: &Graph, scope: &Scope, change: &Change) -> i64 {
-    let saved =
-        |mixture| graph.mixtures.get(mixture).map(|(node, share)| share * (1.0 - change.keeps[node.0])).sum();
-    let run_keeps = graph.mixtures.all().map(saved).map(|saved: f64| (1.0 - saved).max(0.0) as f32).collect();
+    let run_keeps = |mixture| {
+        let saved = graph.mixtures.get(mixture).map(|(node, share)| share * (1.0 - change.keeps[node.0]));
+        (1.0 - saved.sum::<f64>()).max(0.0) as f32
+    };
+    let changes_runs = change.keeps.iter().any(|&keeps| keeps != 1.0);
+    let run_keeps = if changes_runs { graph.mixtures.all().map(run_keeps).collect() } else { Vec::new() };
     let count = scope.last_acts.iter().max().map_or(0, |&last| last as usize + 1);
     let mut replay = Replay { graph, change, from: scope.start, run_keeps, ends: Vec::with_capacity(count) };
     for act in &graph.acts[..count] {
@@ -99,7 +108,7 @@ struct Replay<'r> {
     change: &'r Change,
     /// The past before this stays as it was.
     from: i64,
-    /// By mixture.
+    /// By mixture, or empty if all stay whole.
     run_keeps: Vec<f32>,
     ends: Vec<i64>,
 }
@@ -129,7 +138,11 @@ impl Replay<'_> {
     fn work(&self, act: &Act) -> i64 {
         let (graph, traits) = (self.graph, self.graph.traits_of(act));
         let binding = graph.binding(act);
-        let released = graph.edges(act).map(|edge| {
+        // A stream's first work may have stood behind work that was not recorded.
+        let is_pinned =
+            binding.is_none_or(|edge| act.previous == NONE && act.start - edge.at > LONGEST_LAG_NS);
+        let mut start = if is_pinned { act.start } else { act.start.min(self.from) };
+        graph.for_each_edge(act, |edge| {
             let is_binding = binding.is_some_and(|it| (it.from, it.link) == (edge.from, edge.link));
             let lag = act.start - edge.at;
             let is_free = edge.link == Link::Launch
@@ -137,12 +150,9 @@ impl Replay<'_> {
                 && (self.change.has_free_launches || self.effect(act).is_freed);
             let unseen_ns = if edge.link == Link::Stream || is_free { QUEUED_LAG_NS } else { WAKE_LAG_NS };
             let overhead_ns = if traits.follows { self.change.node_cost_ns.min(lag.max(0)) } else { 0 };
-            self.released(edge, act.start, is_binding && !is_free, unseen_ns) - overhead_ns
+            start =
+                start.max(self.released(edge, act.start, is_binding && !is_free, unseen_ns) - overhead_ns);
         });
-        // A stream's first work may have stood behind work that was not recorded.
-        let is_pinned =
-            binding.is_none_or(|edge| act.previous == NONE && act.start - edge.at > LONGEST_LAG_NS);
-        let start = released.fold(if is_pinned { act.start } else { act.start.min(self.from) }, i64::max);
         start + self.scaled(act.start..act.end, self.effect(act).keeps)
     }
 
@@ -156,8 +166,7 @@ impl Replay<'_> {
             previous => {
                 let keeps = match act.detail {
                     _ if self.change.has_free_launches && graph.is_dispatching(act) => 0.0,
-                    NONE => 1.0,
-                    mixture => self.run_keeps[mixture as usize].into(),
+                    mixture => self.run_keeps.get(mixture as usize).map_or(1.0, |&keeps| keeps.into()),
                 };
                 self.ends[previous as usize] + self.scaled(graph.run_of(act), keeps)
             }
@@ -170,10 +179,16 @@ impl Replay<'_> {
             Some(_) => (act.end - act.start).min(QUICK_CALL_NS),
             None => self.scaled(act.start..act.end, effect.keeps),
         };
-        let causes = graph.edges(act).filter(|_| is_unknown || !effect.is_freed).map(|edge| {
-            self.released(edge, act.end, binding.is_some_and(|it| it.from == edge.from), WAKE_LAG_NS)
-        });
         let earliest = if traits.deed == Deed::Listening && binding.is_none() { act.end } else { self.from };
-        causes.fold((start + own).max(earliest), i64::max)
+        let mut end = (start + own).max(earliest);
+        if is_unknown || !effect.is_freed {
+            graph.for_each_edge(act, |edge| {
+                let is_binding = binding.is_some_and(|it| it.from == edge.from);
+                end = end.max(self.released(edge, act.end, is_binding, WAKE_LAG_NS));
+            });
+        }
+        // Two threads met at the GIL by chance. Had this one come sooner, it would not have waited for that one.
+        let is_chance = traits.deed == Deed::Wait(WaitKind::Gil) && act.end - act.start <= LONGEST_LAG_NS;
+        if is_chance { end.min(start + act.end - act.start).max(self.from) } else { end }
     }
 }

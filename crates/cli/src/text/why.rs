@@ -62,7 +62,7 @@ fn heading(why: &Why, style: &Style) -> String {
     }
     text += &format!(": {}.", Vec::from_iter(kinds).join(", "));
     if why.inferred_links > 0 {
-        text += &format!(" {} of its links are inferred from times.", count(why.inferred_links));
+        text += &format!(" Links inferred from times: {}.", count(why.inferred_links));
     }
     let prediction = why.predicted_ns.map(|ns| {
         let saved_ns = why.unprofiled_ns - ns;
@@ -80,7 +80,7 @@ fn heading(why: &Why, style: &Style) -> String {
         );
         if blind_ns > why.path_ns / 5 {
             text += &format!(
-                " For {} of the path the cause is not recorded, so the change may do more.",
+                " {} of the path is waits and gaps whose causes are not recorded, and the change may affect those too.",
                 percent(blind_ns, why.path_ns)
             );
         }

@@ -44,7 +44,7 @@ def hand_over(start, give, take):
 
 def watch(stop):
     while not stop:
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 def together(work):
@@ -86,7 +86,8 @@ elif how == "monitor":
     stop = []
     monitor = threading.Thread(target=watch, args=[stop])
     monitor.start()
-    for _ in range(TURNS):
+    until = time.monotonic() + 0.4
+    while time.monotonic() < until:
         needed()
     stop.append(True)
     receive(monitor.join)

@@ -9,6 +9,7 @@ mod traced;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
+use std::iter::Peekable;
 use std::ops::Range;
 
 use lanescope_model::rows::{Call, Track, TrackKind, Wait, WaitKind};
@@ -18,7 +19,9 @@ use outline::Outline;
 pub(super) use outline::{LabelledSteps, pattern};
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;
+use streams::Job;
 
+use super::cores::{Ahead, ahead};
 use super::graph::{Act, Deed, Graph, Index, Lane, NONE, Traits};
 use crate::gpu_time::Classes;
 use crate::{CodeKind, Frames, NodeId, Stacks, merge_by_key, work_in_order};
@@ -69,7 +72,6 @@ struct Builder<'a> {
     traits_ids: FxHashMap<Traits, Index>,
     path_ids: FxHashMap<PathId, Index>,
     leaves: FxHashMap<Leaf, NodeId>,
-    classes: Classes,
     threads: threads::Threads,
     queues: FxHashMap<ProcessId, streams::Queues>,
     calls: FxHashMap<Index, calls::OpenCall>,
@@ -97,7 +99,9 @@ pub(super) fn build<'a>(
     tracks: BTreeSet<TrackId>,
     step_label: Option<&Regex>,
 ) -> (Graph<'a>, Option<LabelledSteps>) {
-    let query = Query { window: Some(window.clone()), tracks: Some(tracks), columns: None };
+    let leaves_some_out = recording.catalog().all::<Track>().any(|track| !tracks.contains(&track.id));
+    let query =
+        Query { window: Some(window.clone()), tracks: leaves_some_out.then_some(tracks), columns: None };
     let mut builder = Builder::new(recording, window, &query);
     let mut outline = Outline::read(recording, &query, &builder, step_label);
     builder.schedule_threads(&outline);
@@ -143,8 +147,7 @@ impl<'a> Builder<'a> {
             last_acts,
             overhead_in_calls: 0.0,
         };
-        let (due, traits_ids, path_ids, leaves, classes, threads, queues, calls, launches) =
-            Default::default();
+        let (due, traits_ids, path_ids, leaves, threads, queues, calls, launches) = Default::default();
         Self {
             graph,
             states,
@@ -154,7 +157,6 @@ impl<'a> Builder<'a> {
             traits_ids,
             path_ids,
             leaves,
-            classes,
             threads,
             queues,
             calls,
@@ -164,12 +166,14 @@ impl<'a> Builder<'a> {
 
     fn sweep(&mut self, recording: &Recording, query: &Query, steps: &mut Option<LabelledSteps>) {
         let with = |columns| Query { columns: Some(columns), ..query.clone() };
-        let calls = with(&["name", "id", "role", "stream", "event", "graph_node", "stack"]);
-        let calls = recording.ordered(&calls, Order::Forwards).map(Host::Call);
-        // A wait for a GPU is also a call, which says what it waited for.
-        let waits =
-            recording.ordered(query, Order::Forwards).filter(|wait: &Wait| wait.kind != WaitKind::Gpu);
-        let mut host = merge_by_key(calls, waits.map(Host::Wait), Host::start_ns).peekable();
+        let host = || {
+            let calls = with(&["name", "id", "role", "stream", "event", "graph_node", "stack"]);
+            // A wait for a GPU is also a call, which says what it waited for.
+            let waits =
+                recording.ordered(query, Order::Forwards).filter(|it: &Wait| it.kind != WaitKind::Gpu);
+            let calls = recording.ordered(&calls, Order::Forwards).map(Host::Call);
+            merge_by_key(calls, waits.map(Host::Wait), Host::start_ns)
+        };
         let works = with(&[
             "name",
             "launch",
@@ -179,17 +183,30 @@ impl<'a> Builder<'a> {
             "source_memory",
             "target_memory",
         ]);
-        let mut works = work_in_order(recording, &works).peekable();
+        let works = || {
+            let mut classes = Classes::default();
+            work_in_order(recording, &works)
+                .map(move |work| Job::of(&work, classes.of(&work, recording.catalog())))
+        };
+        ahead(host, |host| ahead(works, |works| self.merge(host.peekable(), works.peekable(), steps)));
+    }
+
+    fn merge(
+        &mut self,
+        mut host: Peekable<Ahead<Host>>,
+        mut works: Peekable<Ahead<Job>>,
+        steps: &mut Option<LabelledSteps>,
+    ) {
         loop {
             let host_at = host.peek().map(|event| self.graph.time(event.start_ns()));
             let due_at = self.due.peek().map(|due| due.0.0);
             let work_at = works.peek().map(|work| {
-                let is_early = !work.launch().is_none() && !self.launches.contains_key(&work.launch());
-                self.graph.time(work.start_ns()) + if is_early { LAUNCH_GRACE_NS } else { 0 }
+                let is_early = !work.launch.is_none() && !self.launches.contains_key(&work.launch);
+                self.graph.time(work.start_ns) + if is_early { LAUNCH_GRACE_NS } else { 0 }
             });
             let Some(now) = [work_at, due_at, host_at].into_iter().flatten().min() else { return };
-            if let Some(work) = works.next_if(|_| work_at == Some(now)) {
-                self.work(&work);
+            if work_at == Some(now) {
+                works.next().inspect(|work| self.work(work));
             } else if let Some(Reverse((_, due))) = (due_at == Some(now)).then(|| self.due.pop()).flatten() {
                 self.happen(now, due, steps);
             } else {

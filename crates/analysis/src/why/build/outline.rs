@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Builder;
 use crate::diff::{LEAST_STEP_NS, PYTORCH_STEP, is_named_like_a_step};
+use crate::why::cores::ahead;
 use crate::why::graph::{Graph, Index};
 use crate::why::places::is_loader_label;
 
@@ -116,8 +117,9 @@ impl Outline {
         let (mut passes, is_imported) = (Passes::default(), recording.is_imported());
         let has_python = recording.row_count(Table::FunctionCalls) > 0;
         let mut busy_until = vec![i64::MIN; graph.lanes.len()];
-        for range in recording.ordered::<Range>(&with(&["name", "kind"]), Order::Forwards) {
-            let Some(lane) = builder.lane_of_kind(range.track, TrackKind::Thread) else { continue };
+        let ranges = || recording.ordered::<Range>(&with(&["name", "kind"]), Order::Forwards);
+        let see = |range: Range| {
+            let Some(lane) = builder.lane_of_kind(range.track, TrackKind::Thread) else { return };
             let span = graph.span(range.start_ns, range.duration_ns);
             let label = labels.get(range.name, || graph.catalog.name(range.name).into(), chosen);
             let fresh = || Repeats { count: 0, long_count: 0, total_ns: 0, hull: span.start..span.start };
@@ -134,7 +136,8 @@ impl Outline {
                 passes.see(builder, lane, &span, is_outermost, label.is_backward);
                 outline.loads.extend((label.is_loader && !has_python).then_some((lane, span, range.name)));
             }
-        }
+        };
+        ahead(ranges, |ranges| ranges.for_each(see));
         recording.for_each(&with(&["track", "start_ns", "duration_ns"]), |call: FunctionCall| {
             if let Some(lane) = builder.lane(call.track) {
                 widen(&mut outline.extents[lane as usize], &graph.span(call.start_ns, call.duration_ns));

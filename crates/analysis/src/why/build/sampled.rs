@@ -45,7 +45,12 @@ enum Key {
 
 /// False if there are no samples.
 pub(super) fn mix(builder: &mut Builder, recording: &Recording, query: &Query) -> bool {
-    let hits = hits(builder, recording, query);
+    // An import may have millions of samples that stand for traced frames, and none of these.
+    let mut has_any = !recording.is_imported();
+    if !has_any {
+        recording.for_each(&Query::columns(&["kind"]), |it: Sample| has_any |= it.kind == SampleKind::Cpu);
+    }
+    let hits = if has_any { hits(builder, recording, query) } else { Vec::new() };
     let mut weights = Vec::from_iter(hits.iter().map(|hit| hit.weight_ns));
     if weights.is_empty() {
         return !recording.is_imported();

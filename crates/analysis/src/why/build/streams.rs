@@ -1,11 +1,12 @@
 //! GPU work, and its order within and between streams.
 
-use lanescope_model::ProcessId;
-use lanescope_model::rows::{MemoryKind, TrackKind};
+use lanescope_model::rows::{MemoryKind, TrackKind, Transfer};
+use lanescope_model::{CorrelationId, PathId, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Leaf};
 use crate::Work;
+use crate::gpu_time::Class;
 use crate::why::graph::{Act, Deed, Index, NONE, SKEW_NS, Traits};
 
 /// Where nothing says which stream was waited for, it is one of the last so many that had work.
@@ -16,6 +17,41 @@ const UNUSUAL_LAG_NS: i64 = 10_000;
 const HAND_OFF_NS: i64 = 30_000;
 /// Work that overlaps on one track follows one of the last so many.
 const CONCURRENT: usize = 8;
+
+/// The little that is needed of a row of work.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    track: TrackId,
+    pub(super) start_ns: i64,
+    duration_ns: i64,
+    pub(super) launch: CorrelationId,
+    range_path: PathId,
+    leaf: Leaf,
+    class: Class,
+    is_pageable: bool,
+}
+
+impl Job {
+    pub(super) fn of(work: &Work, class: Class) -> Self {
+        let is_pageable =
+            |copy: &Transfer| [copy.source_memory, copy.target_memory].contains(&MemoryKind::Pageable);
+        Self {
+            track: work.track(),
+            start_ns: work.start_ns(),
+            duration_ns: work.duration_ns(),
+            launch: work.launch(),
+            range_path: work.range_path(),
+            leaf: Leaf {
+                stack: work.stack(),
+                capture: work.capture_stack(),
+                kind: work.kind(),
+                name: work.name(),
+            },
+            class,
+            is_pageable: matches!(work, Work::Transfer(copy) if is_pageable(copy)),
+        }
+    }
+}
 
 /// A stream's work whose launch is before this position among the acts.
 #[derive(Clone, Copy)]
@@ -97,13 +133,13 @@ impl Builder<'_> {
         works[..count].last().copied()
     }
 
-    pub(super) fn work(&mut self, work: &Work) {
-        let Some(lane) = self.lane_of_kind(work.track(), TrackKind::Stream) else { return };
+    pub(super) fn work(&mut self, work: &Job) {
+        let Some(lane) = self.lane_of_kind(work.track, TrackKind::Stream) else { return };
         let (span, index) =
-            (self.graph.span(work.start_ns(), work.duration_ns()), self.graph.acts.len() as Index);
-        let (process, launch) = (self.track(lane).process, self.launches.get(&work.launch()).copied());
+            (self.graph.span(work.start_ns, work.duration_ns), self.graph.acts.len() as Index);
+        let (process, launch) = (self.track(lane).process, self.launches.get(&work.launch).copied());
         if let Some(launch) = launch.filter(|launch| !launch.is_graph) {
-            self.launches.remove(&work.launch());
+            self.launches.remove(&work.launch);
             launch
                 .call
                 .and_then(|call| self.calls.get_mut(&call))
@@ -133,19 +169,15 @@ impl Builder<'_> {
         causes.extend(neighbour);
 
         let follows = is_sibling(previous) || neighbour.is_some_and(is_sibling);
-        let leaf =
-            Leaf { stack: work.stack(), capture: work.capture_stack(), kind: work.kind(), name: work.name() };
-        let node = self.node(leaf);
-        let is_pageable = matches!(work, Work::Transfer(copy) if [copy.source_memory, copy.target_memory].contains(&MemoryKind::Pageable));
-        let class = self.classes.of(work, self.graph.catalog);
+        let (node, Job { class, is_pageable, .. }) = (self.node(work.leaf), *work);
         let traits = Traits {
             is_inferred: neighbour.is_some(),
             follows,
             is_pageable,
             ..Traits::of(Deed::Work(class), node)
         };
-        let path = *self.path_ids.entry(work.range_path()).or_insert_with(|| {
-            self.graph.paths.push(work.range_path());
+        let path = *self.path_ids.entry(work.range_path).or_insert_with(|| {
+            self.graph.paths.push(work.range_path);
             self.graph.paths.len() as Index - 1
         });
         let (traits, causes) = (self.traits(traits), self.graph.list(&causes));

@@ -182,7 +182,8 @@ impl Builder<'_> {
         let Some(&id) = self.threads.asleep.get(&poller) else { return };
         let end = self.track(poller).end_ns.map(|ns| self.graph.time(ns));
         let is_last_poll = |sleep: &OpenWait| {
-            let is_soon = |time: i64| time - sleep.span.end <= RETRY_NS;
+            let is_soon =
+                |time: i64| time - sleep.span.end <= RETRY_NS.max((sleep.span.end - sleep.span.start) / 2);
             let sleeper = self.threads.sleepers.get(&sleep.traits.node);
             is_soon(woken)
                 && end.is_some_and(is_soon)

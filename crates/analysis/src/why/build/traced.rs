@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Builder;
 use super::outline::Outline;
+use crate::why::cores::ahead;
 use crate::why::graph::{Graph, Index};
 use crate::{CodeKind, NodeId};
 
@@ -38,10 +39,10 @@ pub(super) fn mix(builder: &mut Builder, recording: &Recording, query: &Query, o
     let (query, mut nodes) =
         (Query { columns: Some(&["kind", "weight_ns", "stack"]), ..query.clone() }, FxHashMap::default());
     let mut has_frames = vec![false; threads.len()];
-    for sample in
-        recording.ordered(&query, Order::Forwards).filter(|it: &Sample| it.kind == SampleKind::RealTime)
-    {
-        let Some(lane) = builder.lane_of_kind(sample.track, TrackKind::Thread) else { continue };
+    let frames =
+        || recording.ordered(&query, Order::Forwards).filter(|it: &Sample| it.kind == SampleKind::RealTime);
+    let see = |sample: Sample| {
+        let Some(lane) = builder.lane_of_kind(sample.track, TrackKind::Thread) else { return };
         let (graph, thread) = (&mut builder.graph, &mut threads[lane as usize]);
         let node = *nodes.entry(sample.stack).or_insert_with(|| graph.stacks.resolve(sample.stack));
         let start = graph.time(sample.start_ns);
@@ -53,7 +54,8 @@ pub(super) fn mix(builder: &mut Builder, recording: &Recording, query: &Query, o
             .open
             .insert(thread.open.len() - callees, Frame { node, start, unspent_ns: sample.weight_ns.max(0) });
         has_frames[lane as usize] = true;
-    }
+    };
+    ahead(frames, |frames| frames.for_each(see));
     for (lane, thread) in (0..).zip(&mut threads).filter(|(lane, _)| has_frames[*lane as usize]) {
         thread.advance(&mut builder.graph, lane, i64::MAX, between);
     }

@@ -13,7 +13,7 @@ use crate::why::idle::IdleCause;
 use crate::why::path::PathKind;
 use crate::why::places::{Place, foremost};
 use crate::why::replay::{Change, Effect};
-use crate::{BoundKind, annotate};
+use crate::{AnnotatedKernel, BoundKind, annotate};
 
 pub(super) const SUSPECTS: &[fn(&Inquiry) -> Option<Suspect>] = &[
     synchronization,
@@ -85,8 +85,8 @@ fn scaled(keeps: f64) -> Effect {
     Effect { keeps, is_freed: false }
 }
 
-/// With it comes the run as it would be with all else that drains the queue mended.
-pub(super) fn launches(inquiry: &Inquiry) -> Option<(Suspect, Change)> {
+/// With it comes the run as it would be with all else that drains the queue mended, if anything does.
+pub(super) fn launches(inquiry: &Inquiry) -> Option<(Suspect, Option<Change>)> {
     let idle_ns = inquiry.idle.ns(IdleCause::LaunchBound) + inquiry.idle.ns(IdleCause::Synchronization);
     let (launches, stacks) = (inquiry.those(Traits::is_launch), &inquiry.graph.stacks);
     let (count, work) = (inquiry.total(&launches).count, inquiry.total(&inquiry.those(Traits::is_work)));
@@ -104,7 +104,7 @@ pub(super) fn launches(inquiry: &Inquiry) -> Option<(Suspect, Change)> {
     let drains = [inquiry.synchronizations(), inquiry.staged().1, inquiry.allocations()].concat();
     let mut suspect =
         inquiry.suspect(Fault::LaunchBound, place, evidence, remedy).with(&drains, Effect::GONE);
-    let mended = suspect.change.clone();
+    let mended = (!drains.is_empty()).then(|| suspect.change.clone());
     suspect.change.has_free_launches = true;
     Some((suspect, mended))
 }
@@ -239,19 +239,37 @@ fn throttling(inquiry: &Inquiry) -> Option<Suspect> {
     )
 }
 
+/// By samples or cycles where there are any, since a divergent loop that takes no time costs nothing.
+fn lanes_over_time(kernel: &AnnotatedKernel) -> Option<f64> {
+    let measure = kernel.tally.weights().iter().position(|&weight| weight > 0)?;
+    let weighed = kernel
+        .instructions
+        .iter()
+        .filter_map(|it| Some((it.tally.mean_lanes()?, it.tally.weights()[measure] as f64)));
+    let (lanes, weight) =
+        weighed.fold((0.0, 0.0), |sum, (lanes, weight)| (sum.0 + lanes * weight, sum.1 + weight));
+    (weight > 0.0).then(|| lanes / weight)
+}
+
 fn divergence(inquiry: &Inquiry) -> Option<Suspect> {
     let (recording, times) = (inquiry.case.recording, inquiry.kernel_times());
     let has_lanes = [Table::InstructionCounts, Table::PcSamples, Table::WaveInstructions];
     (!times.is_empty() && has_lanes.iter().any(|&table| recording.row_count(table) > 0)).then_some(())?;
     let annotation = annotate(recording, Some(&|name| times.contains_key(name)));
     let divergent = annotation.kernels.iter().filter_map(|kernel| {
-        let (lanes, width) = (kernel.tally.mean_lanes()?, kernel.resources.lanes? as f64);
+        let (lanes, width) = (lanes_over_time(kernel)?, kernel.resources.lanes? as f64);
         let lost_ns = *times.get(kernel.name?)? as f64 * (1.0 - lanes / width);
         (lanes < FULL_LANES * width).then_some((kernel, lanes, width, lost_ns))
     });
     let (kernel, lanes, width, _) = divergent.max_by(|a, b| a.3.total_cmp(&b.3))?;
-    let evidence =
-        format!("On average {lanes:.1} of its {width} lanes are active. The gain is for all being so.");
+    let doubt = if kernel.tally.weights()[..2] == [0, 0] {
+        ", and is too high if it waits for memory, which --pc-sampling would show"
+    } else {
+        ""
+    };
+    let evidence = format!(
+        "On average {lanes:.1} of its {width} lanes are active. The gain is for all being so{doubt}."
+    );
     let remedy = "Arrange the data so that neighbouring threads take the same branch; `lanescope annotate` shows where they part.";
     in_kernel(inquiry, Fault::Divergence, kernel.name?, evidence, remedy, lanes / width)
 }

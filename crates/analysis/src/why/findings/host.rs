@@ -1,6 +1,6 @@
 //! Faults of the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_model::rows::{Track, Wait, WaitKind};
 use lanescope_store::Query;
@@ -131,7 +131,7 @@ fn host_work(inquiry: &Inquiry) -> Option<Suspect> {
 
 fn files(inquiry: &Inquiry) -> Option<Suspect> {
     let (graph, waits) = (inquiry.graph, inquiry.those(|traits| traits.deed == Deed::Wait(WaitKind::File)));
-    let nodes = std::collections::BTreeSet::from_iter(waits.iter().map(|&it| inquiry.node(it)));
+    let nodes = BTreeSet::from_iter(waits.iter().map(|&it| inquiry.node(it)));
     let times = inquiry.on_path(|kind, node| kind == PathKind::Wait && nodes.contains(&node));
     inquiry.matters(sum(&times)).then_some(())?;
     let (span, mut by_path) = (inquiry.case.scope.span(graph), BTreeMap::<_, f64>::new());
@@ -175,14 +175,19 @@ fn locks(inquiry: &Inquiry) -> Option<Suspect> {
         };
         is_own_python || callers().any(|(_, function)| is_named(&function.name))
     };
-    let waits = inquiry.repeated(|traits| match traits.deed {
+    // Where its holder keeps taking a lock back, each of the others waits once, and for long.
+    let waits = inquiry.those(|traits| match traits.deed {
         Deed::Wait(WaitKind::Mutex | WaitKind::RwLock) => true,
         Deed::Wait(WaitKind::Semaphore | WaitKind::Futex) => is_lock(traits.node),
         _ => false,
     });
     let remedy =
         "Hold it for less time, or give each thread data of its own. The gain needs a core for each thread.";
-    queueing(inquiry, Fault::LockContention, &waits, remedy)
+    // Whoever is handed a Python lock then waits for its last holder's GIL, which would keep the queue's order.
+    let lines = BTreeSet::from_iter(waits.iter().map(|&it| stacks.parent(inquiry.node(it))));
+    let gils =
+        inquiry.those(|it| it.deed == Deed::Wait(WaitKind::Gil) && lines.contains(&stacks.parent(it.node)));
+    Some(queueing(inquiry, Fault::LockContention, &waits, remedy)?.with(&gils, Effect::GONE))
 }
 
 fn gil(inquiry: &Inquiry) -> Option<Suspect> {
@@ -193,7 +198,7 @@ fn gil(inquiry: &Inquiry) -> Option<Suspect> {
 
 fn queueing(inquiry: &Inquiry, fault: Fault, waits: &[usize], remedy: &str) -> Option<Suspect> {
     let total = inquiry.total(waits);
-    inquiry.matters(total.ns).then_some(())?;
+    (inquiry.matters(total.ns) && total.count > 1).then_some(())?;
     let evidence = format!(
         "There {} for it, and on average {:.1} threads are waiting.",
         inquiry.how_often(total.count, "wait", "waits"),

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use lanescope_store::Recording;
 use serde::Serialize;
 
+use super::cores;
 use super::graph::{Graph, Traits};
 use super::idle::Idleness;
 use super::path::{Path, PathKind};
 use super::places::{Place, Purpose, foremost};
-use super::replay::{Change, Effect, Scope, replay};
+use super::replay::{Change, Effect, Scope, replay, unprofiled_ns};
 use crate::times::add;
 use crate::{MeasuredKernel, NodeId};
 
@@ -139,13 +140,13 @@ pub(super) fn find(case: &Case) -> (Vec<Finding>, Judged) {
         usage.count += 1;
         add(&mut usage.ns, act.end.min(span.end) - act.start.max(span.start));
     }
-    let (path, idle) = (
-        Path::of(graph, case.scope, case.purposes, |_| {}),
-        Idleness::of(graph, span.clone(), case.purposes),
+    let (path, idle) = cores::both(
+        || Path::of(graph, case.scope, case.purposes, |_| {}),
+        || Idleness::of(graph, span.clone(), case.purposes),
     );
     let inquiry = Inquiry { case, graph, whole_ns: span.end - span.start, usage, path, idle };
     let time_with = |change: &Change| replay(graph, case.scope, change);
-    let baseline_ns = time_with(case.unprofiled);
+    let baseline_ns = unprofiled_ns(graph, case.scope, case.unprofiled);
     let judge = |suspect: Suspect, before_ns: i64| {
         let Suspect { fault: kind, place, kernel, evidence, remedy: change, .. } = suspect;
         let saved_ns = (before_ns - time_with(&suspect.change)).min(suspect.most_ns);
@@ -156,7 +157,9 @@ pub(super) fn find(case: &Case) -> (Vec<Finding>, Judged) {
     let suspects = gpu::SUSPECTS.iter().chain(host::SUSPECTS).filter_map(|suspect| suspect(&inquiry));
     let mut findings = Vec::from_iter(suspects.filter_map(|suspect| judge(suspect, baseline_ns)));
     // A drained queue makes any loop look bound by launches, so that is judged with the drains mended.
-    findings.extend(gpu::launches(&inquiry).and_then(|(suspect, mended)| judge(suspect, time_with(&mended))));
+    if let Some((suspect, mended)) = gpu::launches(&inquiry) {
+        findings.extend(judge(suspect, mended.as_ref().map_or(baseline_ns, time_with)));
+    }
     findings.sort_by_key(|finding| finding.predicted_ns);
     findings.truncate(MOST);
     let start_ns = (graph.window.start + span.start).saturating_sub(case.recording.span_ns().start);

@@ -1,12 +1,16 @@
 //! Each fault is planted on a made-up machine, and then fixed there.
 
-use lanescope_model::rows::{MemoryKind, Track, Unit, WaitKind};
+use lanescope_model::Real;
+use lanescope_model::rows::{
+    Counter, GpuFunction, Instruction, InstructionCount, MemoryKind, PcSample, Track, Unit, WaitKind,
+};
 use lanescope_testkit::succeed;
 use serde_json::Value;
 
 use super::machine::Deed::{self, *};
 use super::machine::{FIRST_LINE, Machine};
 use super::{ask, assert_near, kinds, number};
+use crate::call_tree::made::{MS, at};
 
 const STEPS: usize = 40;
 const GEMM: Deed = Launch(0, "gemm", 4000);
@@ -98,6 +102,38 @@ fn throttling() {
     let why = judge(machine, &[GEMM]);
     assert_eq!(kinds(&why), ["throttling"]);
     assert_near(number(&why["findings"][0]["gain"]), 0.25, 0.01);
+}
+
+#[test]
+fn idle_lanes_count_only_for_the_time_that_they_take() {
+    for (samples, gain) in [([10, 90], Some(0.675)), ([99, 1], None)] {
+        let mut machine = Machine::new();
+        let (part, track) = (&mut machine.part, machine.streams[0]);
+        let (function, kernel) = (part.id(), part.name("gemm"));
+        part.push(GpuFunction { id: function, name: kernel, lanes: Some(32), ..GpuFunction::default() });
+        for (count, lanes) in samples.into_iter().zip([32, 8]) {
+            let (id, start_ns) = (part.id(), at(0));
+            part.push(Instruction { id, kernel, function, address: Some(lanes), ..Instruction::default() });
+            part.push(PcSample { track, start_ns, instruction: id, count, ..PcSample::default() });
+            let runs = InstructionCount { track, start_ns, instruction: id, hits: 1, ..Default::default() };
+            part.push(InstructionCount { active_lanes: Some(lanes), ..runs });
+        }
+        let why = judge(machine, &[GEMM]);
+        assert_eq!(kinds(&why), Vec::from_iter(gain.map(|_| "divergence")));
+        gain.inspect(|&gain| assert_near(number(&why["findings"][0]["gain"]), gain, 0.01));
+    }
+}
+
+#[test]
+fn a_kernel_that_is_bound_by_memory() {
+    for (percent, expected) in [(90.0, &["memory_bound"][..]), (20.0, &[])] {
+        let mut machine = Machine::new();
+        let name = machine.part.name("lts__t_sectors.avg.pct_of_peak_sustained_elapsed");
+        let (track, kernel, value) = (machine.streams[0], machine.part.name("gemm"), Real::new(percent));
+        let reading = Counter { track, start_ns: at(0), name, kernel, value, ..Counter::default() };
+        machine.part.push(Counter { dispatch: Some(1), duration_ns: 4 * MS, ..reading });
+        assert_eq!(kinds(&judge(machine, &[GEMM])), expected);
+    }
 }
 
 #[test]

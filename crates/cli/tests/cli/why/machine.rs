@@ -56,7 +56,7 @@ pub(super) struct Machine {
     pub(super) gpu: Track,
     process: Process,
     thread: Track,
-    streams: [TrackId; STREAMS],
+    pub(super) streams: [TrackId; STREAMS],
     now: i64,
     free_at: [i64; STREAMS],
     events: HashMap<i64, i64>,

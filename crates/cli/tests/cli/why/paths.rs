@@ -138,7 +138,10 @@ fn work_that_was_queued_or_not_recorded_is_never_the_hosts_fault() {
             "{text}"
         );
         let text = succeed(&mut lab.lanescope("why out --free-launches"));
-        assert!(text.contains("For 89.9% of the path"), "{text}");
+        assert!(
+            Vec::from_iter(text.split_whitespace()).join(" ").contains("89.9% of the path is waits"),
+            "{text}"
+        );
     }
 }
 
