@@ -166,7 +166,11 @@ static void endless(void) {
     for (;;) work();
 }
 
-static void timed_out(int number) { MUST(write(1, "late ", 5) == 5), usleep(1000), _exit(3); }
+/* A sample may come at any depth of the wrappers. */
+static void timed_out(int number) {
+    for (double until = cpu_ms() + 20; cpu_ms() < until;) usleep(1);
+    MUST(write(1, "late ", 5) == 5), usleep(1000), _exit(3);
+}
 static void cramped(void) {
     ucontext_t own, other;
     char *memory = mmap(NULL, 4 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -176,6 +180,8 @@ static void cramped(void) {
     other.uc_stack = (stack_t){.ss_sp = memory + 4096, .ss_size = 2048};
     makecontext(&other, (void (*)(void))usleep, 1, 1000), swapcontext(&own, &other);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = timed_out, .sa_flags = SA_ONSTACK}, NULL);
+    struct sigaction seen;
+    MUST(!sigaction(SIGALRM, NULL, &seen) && !sigismember(&seen.sa_mask, SIGURG));
     work(), raise(SIGALRM);
 }
 

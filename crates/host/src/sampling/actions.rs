@@ -158,7 +158,7 @@ fn shared(signal: c_int) -> Option<&'static ProgramsAction> {
 
 /// `sigaction`.
 pub fn set_action(call: Call) -> usize {
-    let Some(stored) = shared(call.int(0)) else { return call.proceed() };
+    let Some(stored) = shared(call.int(0)) else { return set_other_action(call) };
     let (new, old, before) =
         (call.arguments[1] as *const sigaction, call.arguments[2] as *mut sigaction, stored.get());
     // SAFETY: each is null or valid, as libc requires. They may be the same.
@@ -167,6 +167,38 @@ pub fn set_action(call: Call) -> usize {
         old.as_mut().into_iter().for_each(|old| *old = before);
     }
     0
+}
+
+/// Keeps samples out of handlers that run on a stack for signals, where a second frame of the kernel's may not fit.
+fn set_other_action(mut call: Call) -> usize {
+    /// By signal, what we have added to its handler's mask.
+    static ADDED: [AtomicU64; 65] = [const { AtomicU64::new(0) }; 65];
+    let Some(added) = ADDED.get(call.int(0) as usize).filter(|_| !processes::is_borrowed()) else {
+        return call.proceed();
+    };
+    // SAFETY: it is null or valid, as libc requires.
+    let mut new = unsafe { (call.arguments[1] as *const sigaction).as_ref() }.copied();
+    let (old, before, mut adding) = (call.arguments[2] as *mut sigaction, added.load(Relaxed), 0);
+    if let Some(new) = new.as_mut().filter(|new| new.sa_flags & libc::SA_ONSTACK != 0 && !has_roomy_stack()) {
+        adding = TAKEN.load(Relaxed) & !*first_word(&mut new.sa_mask);
+        *first_word(&mut new.sa_mask) |= adding;
+        call.arguments[1] = new as *const sigaction as usize;
+    }
+    let status = call.proceed();
+    if status as i32 == 0 {
+        new.inspect(|_| added.store(adding, Relaxed));
+        // SAFETY: it is null, or the call has just written it.
+        unsafe { old.as_mut() }.into_iter().for_each(|old| *first_word(&mut old.sa_mask) &= !before);
+    }
+    status
+}
+
+/// Whether this thread's stack for signals holds two frames with AVX-512's registers, and their handlers.
+fn has_roomy_stack() -> bool {
+    let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: with no new stack, the call only writes the old one.
+    unsafe { libc::syscall(libc::SYS_sigaltstack, 0, &mut stack) };
+    stack.ss_size >= 32 << 10
 }
 
 /// `signal`, in its BSD form or (with `IS_ONCE`) its System V form.

@@ -26,7 +26,9 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// Terminals and event counters block as pipes do.
+    /// Terminals and event counters block as pipes do. Inlined, its buffer would stay on the caller's stack, which
+    /// may be a small one.
+    #[inline(never)]
     pub(super) fn of(fd: i32) -> Self {
         // SAFETY: zeros are a valid `stat`, and the call writes one.
         let status = unsafe {
