@@ -8,7 +8,7 @@ use std::process::Command;
 use std::{env, fs};
 
 /// All of ours that runs inside the profiled process.
-const INJECTED_CRATES: [&str; 13] = [
+const INJECTED_CRATES: [&str; 14] = [
     "addresses",
     "agent",
     "channel",
@@ -20,6 +20,7 @@ const INJECTED_CRATES: [&str; 13] = [
     "model",
     "rocm",
     "rocprofiler",
+    "runtimes",
     "session",
     "stacks",
 ];

@@ -39,10 +39,10 @@ def start(*words: str | Path) -> "subprocess.Popen[bytes]":
         raise Error(f"cannot run {find()}: {error}") from None
 
 
-def run(*words: str | Path, given: str = "") -> bytes:
+def run(*words: str | Path, given: str | bytes = "") -> bytes:
     with start(*words) as process:
         try:
-            output, said = process.communicate(given.encode())
+            output, said = process.communicate(given.encode() if isinstance(given, str) else given)
         except BaseException:
             process.terminate()
             raise

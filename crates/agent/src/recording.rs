@@ -41,6 +41,7 @@ pub(crate) fn session_for(
         has_timeline.then_some(Collection::Timestamps(settings.graphs)),
         settings.call_stacks.then_some(Collection::CallStacks),
         (settings.waits && lanescope_host::SOURCE.is_preloaded()).then_some(Collection::Waits),
+        (settings.runtimes && lanescope_host::SOURCE.is_preloaded()).then_some(Collection::Runtimes),
         settings.sampling.map(|_| Collection::CpuSamples),
         settings.inspection.map(Collection::InsideKernels),
         counting.map(Collection::Counters),
@@ -122,6 +123,9 @@ fn start() -> Option<()> {
     std::mem::forget(session);
     crate::table::LISTENERS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
     lanescope_host::processes::install();
+    if settings.runtimes {
+        lanescope_runtimes::turn_on();
+    }
     Thread::with(|thread| {
         pause::release_hooks(thread);
         if is_sanitized {

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::code::known;
 use crate::times::add;
 use crate::{CodeKind, Measured, NodeId, Profile, SiteId, Times};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FunctionSummary {
     pub name: String,
     #[serde(flatten)]
@@ -20,7 +20,7 @@ pub struct FunctionSummary {
     pub python: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct LineSummary {
     pub file: String,
     pub line: i64,
@@ -30,7 +30,7 @@ pub struct LineSummary {
 }
 
 /// All but the self times include what the code called. Lists are sorted by the fields in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CodeTime {
     pub self_ns: Option<i64>,
     pub total_ns: Option<i64>,

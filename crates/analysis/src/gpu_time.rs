@@ -1,8 +1,8 @@
 //! How one GPU's time divides. Work overlaps, so each figure is a union of intervals, not a sum.
 
-use lanescope_model::{Catalog, NameId};
+use lanescope_model::{Catalog, NameId, communication};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Work;
 use crate::pauses::Stretches;
@@ -20,10 +20,9 @@ pub(crate) enum Class {
 
 impl Class {
     fn of_kernel(name: &str) -> Self {
-        let lower = name.to_ascii_lowercase();
         if name.starts_with("MEMORY_COPY_") || name.starts_with("__amd_rocclr_copyBuffer") {
             Self::Copy
-        } else if lower.contains("nccl") || lower.contains("rccl") {
+        } else if communication::is_kernel(name) {
             Self::Communication
         } else {
             Self::Compute
@@ -48,7 +47,7 @@ impl Classes {
 }
 
 /// All are `None` where no GPU did any work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuTime {
     /// From the start of the first work to the end of the last.
     pub span_ns: Option<i64>,

@@ -1,7 +1,7 @@
 //! How to get a better recording, and what may have distorted this one.
 
 use crate::code::UNNAMED_JIT;
-use crate::{FunctionSummary, GpuFigures, GpuSummary, MetricSummary};
+use crate::{FunctionSummary, GpuFigures, GpuSummary, MetricSummary, base_name, sum_of_known};
 
 /// The least that CUPTI adds to each traced graph node on an H100: see `docs/performance.md`.
 pub(crate) const NODE_COST_NS: f64 = 250.0;
@@ -49,6 +49,20 @@ pub(crate) fn throttling(gpus: &[GpuSummary], metrics: &[MetricSummary]) -> Vec<
         .into_iter()
         .filter_map(hint)
         .collect()
+}
+
+pub(crate) fn gnu_openmp(functions: &[FunctionSummary]) -> Vec<String> {
+    let is_gnus = |function: &&FunctionSummary| {
+        function.module.as_deref().is_some_and(|it| base_name(it).starts_with("libgomp"))
+    };
+    let under_ns =
+        functions.iter().filter(is_gnus).filter_map(|function| function.time.total_ns).max().unwrap_or(0);
+    let all_ns = sum_of_known(functions.iter().map(|function| function.time.self_ns)).unwrap_or(0);
+    Vec::from_iter((under_ns > all_ns / 10).then(|| {
+        "GCC's OpenMP runtime tells tools nothing; for regions and their waits, run the same program on LLVM's, with \
+         LD_PRELOAD=libomp.so.5"
+            .into()
+    }))
 }
 
 pub(crate) fn unnamed_code(functions: &[FunctionSummary]) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use lanescope_model::rows::Kernel;
 use lanescope_model::{Catalog, NameId};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sketches_ddsketch::{Config, DDSketch};
 
 use crate::totals::Total;
@@ -16,7 +16,7 @@ const ACCURACY: f64 = 0.005;
 /// Enough, at that accuracy, for durations from a nanosecond to days.
 const MAX_BINS: u32 = 4096;
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct KernelSummary {
     pub name: String,
     pub total_ns: i64,
@@ -27,9 +27,28 @@ pub struct KernelSummary {
     pub p95_ns: i64,
     pub max_ns: i64,
     pub variants: Vec<Variant>,
+    #[serde(skip)]
+    pub(crate) durations: Option<DDSketch>,
 }
 
-#[derive(Debug, Serialize)]
+impl KernelSummary {
+    pub(crate) fn merge(&mut self, other: Self) {
+        let mut tally = Tally::default();
+        for kernel in [&*self, &other] {
+            kernel.durations.iter().for_each(|durations| _ = tally.durations.merge(durations));
+            for &Variant { total_ns, count, configuration } in &kernel.variants {
+                tally.variants.entry(configuration).or_default().merge(Total::of(
+                    count,
+                    total_ns,
+                    kernel.max_ns,
+                ));
+            }
+        }
+        *self = tally.summarize(&other.name);
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Variant {
     pub total_ns: i64,
     pub count: u64,
@@ -37,7 +56,7 @@ pub struct Variant {
     configuration: Configuration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Configuration {
     grid: [i64; 3],
     block: [i64; 3],
@@ -121,6 +140,7 @@ impl Tally {
             p95_ns,
             max_ns,
             variants,
+            durations: Some(self.durations),
         }
     }
 }
@@ -138,7 +158,7 @@ mod tests {
             .into_iter()
             .for_each(|duration_ns| kernels.add(&Kernel { duration_ns, ..Kernel::default() }));
         let kernel = &kernels.finish(&Catalog::default())[0];
-        assert!(kernel.p5_ns < 2011 && kernel.p95_ns > 4974, "{kernel:?}");
+        assert!(kernel.p5_ns < 2011 && kernel.p95_ns > 4974);
     }
 
     #[test]

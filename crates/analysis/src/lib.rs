@@ -9,6 +9,7 @@ mod gpu_time;
 mod hints;
 mod imports;
 mod inside_kernels;
+mod job;
 mod kernels;
 mod memory;
 mod metrics;
@@ -19,6 +20,7 @@ mod processes;
 mod profile;
 mod sampling;
 mod selection;
+mod shares;
 mod stacks;
 mod standstill;
 mod summary;
@@ -46,15 +48,20 @@ pub use functions::{CodeTime, FunctionSummary, LineSummary, OwnLine};
 pub use gpu_time::GpuTime;
 pub use imports::{ImportSummary, summarize_import};
 pub use inside_kernels::{Cycles, InstructionSummary, ThreadTrace};
+pub use job::{
+    Communication, ExchangeKey, ExchangeKeys, HostClock, Job, RankSummary, RegionSummary, Spread, Traffic,
+    align_clocks,
+};
 pub use kernels::{KernelSummary, Variant};
 pub use metrics::{MetricStep, MetricSummary, metric_steps, metric_subject, unit_symbol};
 pub use processes::{ProcessSummary, ThreadSummary, Usage};
 pub use profile::{Profile, Weight};
 pub use sampling::{SamplerName, Sampling};
 pub use selection::Selection;
+pub use shares::{Share, plan_shares};
 pub use stacks::{Frames, NodeId, Stacks};
 pub use standstill::{StandingFrame, StandingStream, StandingThread, Standstill};
-pub use summary::{GpuFigures, GpuSummary, Summary, summarize};
+pub use summary::{GpuFigures, GpuSummary, Summary, Totals, summarize};
 pub use times::{Measured, Times, sum_of_known};
 pub use totals::{CallSummary, CollectiveSummary, CopySummary, MarkSummary, RangeSummary, UnfinishedSummary};
 pub use tree::{Direction, Tree, TreeNode};
@@ -63,6 +70,7 @@ pub use waits::{WaitSummary, cpu_in_part};
 pub use warnings::incompleteness;
 pub use why::{
     Excess, Fault, Finding, Idle, IdleCause, Judged, PathKind, PathPart, PathRange, PathSlice, Place,
-    PlaceTime, Question, Refusal, Speedup, StepSource, StepTimes, Verdict, WhatIf, Why, critical_path, why,
+    PlaceTime, Question, RankTime, Refusal, Speedup, StepSource, StepTimes, Straggler, Verdict, WhatIf, Why,
+    critical_path, why,
 };
 pub use work::{Work, merge_by_key, work_in_order};

@@ -6,26 +6,25 @@ use std::ops::Range;
 use lanescope_model::rows::{Gpu, Metric, Process, Track, Unit};
 use lanescope_model::{Catalog, Real, TrackId};
 use lanescope_store::{Order, Query, Recording};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Selection;
 
 /// A rate or a load describes about this long before its row.
 const POLL_NS: i64 = 100_000_000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct MetricSummary {
     pub name: String,
     /// `host`, `pid N` or `GPU N`.
     pub subject: String,
-    pub unit: &'static str,
+    pub unit: String,
     /// Weighted by time.
     pub mean: f64,
     #[serde(serialize_with = "whole_if_possible")]
     pub min: f64,
     #[serde(serialize_with = "whole_if_possible")]
     pub max: f64,
-    #[serde(skip)]
     pub gpu_uuid: Option<String>,
 }
 
@@ -116,7 +115,7 @@ pub(crate) fn summarize(recording: &Recording) -> Vec<MetricSummary> {
         MetricSummary {
             name: catalog.name(track.name).into(),
             subject: metric_subject(&track, catalog),
-            unit: unit_symbol(track.unit),
+            unit: unit_symbol(track.unit).into(),
             mean: area / ns,
             min,
             max,

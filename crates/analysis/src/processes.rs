@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use lanescope_model::rows::{Process, ThreadCounter, Track};
-use lanescope_model::{Catalog, ProcessId, TrackId};
+use lanescope_model::{Catalog, IdSpace, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::code::known;
 use crate::times::add;
 use crate::{Profile, SamplerName, sum_of_known, threads};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ProcessSummary {
     pub pid: i64,
     pub parent_pid: Option<i64>,
@@ -32,7 +32,7 @@ pub struct ProcessSummary {
     pub is_root: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ThreadSummary {
     pub tid: i64,
     pub name: String,
@@ -41,7 +41,7 @@ pub struct ThreadSummary {
 }
 
 /// A process's waits, unattributed time and counters are the sums of its threads'.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Usage {
     pub wall_ns: Option<i64>,
     pub cpu_ns: Option<i64>,
@@ -60,6 +60,14 @@ type Counters = BTreeMap<String, i64>;
 
 pub(crate) fn root(catalog: &Catalog) -> Option<Process> {
     catalog.all::<Process>().find(|process| process.parent.is_none())
+}
+
+/// The first of each part that has no parent.
+pub(crate) fn roots(catalog: &Catalog) -> impl Iterator<Item = Process> {
+    let (orphans, mut last) = (catalog.all::<Process>().filter(|process| process.parent.is_none()), None);
+    orphans.filter(move |process| {
+        last.replace(IdSpace::part_of(process.id)) != Some(IdSpace::part_of(process.id))
+    })
 }
 
 pub(crate) fn summarize(profile: &Profile) -> Vec<ProcessSummary> {

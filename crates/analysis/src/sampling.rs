@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lanescope_model::rows::{Process, Sampler};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::stacks::Facts;
 use crate::times::add;
@@ -16,7 +16,7 @@ const MOST_TRUNCATED: f64 = 0.1;
 /// A share of fewer samples than this is chance.
 const NOTABLE_TRUNCATED: u64 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SamplerName {
     PerfEvents,
@@ -34,7 +34,7 @@ impl SamplerName {
 }
 
 /// Of CPU-time samples.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Sampling {
     pub samplers: BTreeSet<SamplerName>,
     /// The highest that a process was asked for, in Hz.

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 
 use lanescope_counters::Metrics;
 use lanescope_model::rows::{Gpu, Notice, NoticeKind, Track, TrackKind, UnfinishedLaunch};
 use lanescope_model::{IdSpace, Table, TrackId};
 use lanescope_store::{Query, Recording};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::counters::{self, GpuCounters};
 use crate::gpu_time::{Classes, Sweep};
 use crate::imports::{self, ImportSummary};
 use crate::inside_kernels::{self, InstructionSummary, ThreadTrace};
+use crate::job::{self, Job, Ranks, Volumes};
 use crate::kernels::Kernels;
 use crate::pauses::Pauses;
 use crate::totals::{self, Copies, GpuTimeByPath};
@@ -23,30 +25,48 @@ use crate::{
     processes, sampling, standstill, waits, warnings, why, work_in_order,
 };
 
-#[derive(Debug, Serialize)]
+/// What these give does not merge.
+pub(crate) const DETAILS: [Table; 7] = [
+    Table::Counters,
+    Table::CounterSamples,
+    Table::PcSamples,
+    Table::InstructionCounts,
+    Table::Waves,
+    Table::WaveInstructions,
+    Table::Standings,
+];
+
+#[derive(Serialize)]
 pub struct Summary {
-    pub complete: bool,
-    pub lost_records: u64,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    totals: Totals,
     pub hints: Vec<String>,
     pub command: Vec<String>,
     pub imported: Option<ImportSummary>,
-    pub duration_ns: i64,
-    pub paused_ns: i64,
     /// Why it was taken.
     pub snapshot: Option<String>,
     #[serde(flatten)]
     pub verdict: Verdict,
     pub standstill: Standstill,
+    #[serde(flatten)]
+    pub counters: GpuCounters,
+    pub instructions: Vec<InstructionSummary>,
+    pub thread_trace: Option<ThreadTrace>,
+}
+
+/// The figures that merge, from the shares of a large job.
+#[derive(Serialize, Deserialize)]
+pub struct Totals {
+    pub complete: bool,
+    pub lost_records: u64,
+    pub warnings: Vec<String>,
+    pub duration_ns: i64,
+    pub paused_ns: i64,
     pub gpu: GpuFigures,
     pub gpus: Vec<GpuSummary>,
     pub kernels: Vec<KernelSummary>,
     pub copies: Vec<CopySummary>,
     pub collectives: Vec<CollectiveSummary>,
-    #[serde(flatten)]
-    pub counters: GpuCounters,
-    pub instructions: Vec<InstructionSummary>,
-    pub thread_trace: Option<ThreadTrace>,
     pub unfinished: Vec<UnfinishedSummary>,
     pub ranges: Vec<RangeSummary>,
     pub marks: Vec<MarkSummary>,
@@ -57,12 +77,22 @@ pub struct Summary {
     pub waits: Vec<WaitSummary>,
     pub processes: Vec<ProcessSummary>,
     pub metrics: Vec<MetricSummary>,
+    #[serde(flatten)]
+    pub job: Job,
     #[serde(skip)]
     pub own_lines: Vec<OwnLine>,
 }
 
+impl Deref for Summary {
+    type Target = Totals;
+
+    fn deref(&self) -> &Totals {
+        &self.totals
+    }
+}
+
 /// For several GPUs, counts are sums, times are means, and the peak is the largest.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GpuFigures {
     pub kernel_count: Option<u64>,
     pub kernel_ns: Option<i64>,
@@ -81,7 +111,7 @@ pub struct GpuFigures {
     pub time: GpuTime,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GpuSummary {
     pub name: String,
     pub uuid: String,
@@ -163,6 +193,67 @@ impl AllWork {
 
 /// Memory grows with the distinct names, stacks and launch configurations, not with the length of the run.
 pub fn summarize(recording: &Recording, frames: Frames, counter_metrics: &Metrics) -> Summary {
+    conclude(totals(recording, frames), recording, frames, counter_metrics, Extent::All)
+}
+
+/// How much of what some totals cover a recording is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    All,
+    FirstShare { has_details: bool },
+}
+
+pub(crate) fn conclude(
+    mut totals: Totals,
+    recording: &Recording,
+    frames: Frames,
+    counter_metrics: &Metrics,
+    extent: Extent,
+) -> Summary {
+    let counters = GpuCounters::read(recording, counter_metrics);
+    let verdict = (extent == Extent::All).then(|| why::verdict(recording, &counters.measured_kernels));
+    let (instructions, thread_trace) = inside_kernels::instructions(recording);
+    let standstill = standstill::read(recording, frames);
+    let command = recording.parts().values().next().map(|part| part.command.clone()).unwrap_or_default();
+    totals.warnings.extend(counters.warnings(recording, counter_metrics));
+    if extent != Extent::All || recording.is_whole() {
+        totals.warnings.extend(totals.job.warning(&command).or_else(|| job::lone_launcher(recording)));
+    }
+    if extent == (Extent::FirstShare { has_details: true }) {
+        let count = recording.parts().len();
+        totals.warnings.push(format!(
+            "GPU counters, instructions and standing threads are those of the first {count} ranks alone"
+        ));
+    }
+    let used = totals.gpus.iter().filter(|gpu| gpu.figures.time.span_ns.is_some()).count();
+    let in_shares = "a job of this size is summed in shares, which gives no findings; see `lanescope why`, and `report --rank N`";
+    Summary {
+        hints: [
+            hints::hints(
+                &totals.gpu,
+                used,
+                totals.duration_ns.saturating_sub(totals.paused_ns),
+                recording.is_imported(),
+            ),
+            hints::throttling(&totals.gpus, &totals.metrics),
+            hints::unnamed_code(&totals.functions),
+            hints::gnu_openmp(&totals.functions),
+            Vec::from_iter(verdict.is_none().then(|| in_shares.into())),
+        ]
+        .concat(),
+        totals,
+        command,
+        imported: imports::summarize_import(recording),
+        snapshot: recording.parts().values().find_map(|part| part.snapshot.clone()),
+        verdict: verdict.unwrap_or_default(),
+        standstill,
+        counters,
+        instructions,
+        thread_trace,
+    }
+}
+
+pub(crate) fn totals(recording: &Recording, frames: Frames) -> Totals {
     let (catalog, duration_ns, mut all) = (recording.catalog(), recording.duration_ns(), AllWork::default());
     let profile = Profile::read(recording, &Selection::default(), frames);
     let (paused_ns, metrics) = (profile.pauses.total_ns(), metrics::summarize(recording));
@@ -195,56 +286,40 @@ pub fn summarize(recording: &Recording, frames: Frames, counter_metrics: &Metric
 
     let cpu_by_path = profile.measured.cpu.then_some(&profile.cpu_by_path);
     let ranges = totals::ranges(recording, cpu_by_path, Some(&all.by_path).filter(|paths| !paths.is_empty()));
-    let (marks, calls, copies) = (totals::marks(recording), totals::calls(recording), all.copies.finish());
-    let (collectives, counters) =
-        (totals::collectives(recording), GpuCounters::read(recording, counter_metrics));
-    let verdict = why::verdict(recording, &counters.measured_kernels);
-    let (instructions, thread_trace) = inside_kernels::instructions(recording);
+    let ranks = Ranks::of(catalog);
+    let volumes = Volumes::read(recording, &ranks);
+    let (marks, calls) = (totals::marks(recording), totals::calls(recording, &volumes.by_name(catalog)));
+    let (collectives, mut job) =
+        (totals::collectives(recording), Job::read(recording, &profile, &ranks, &volumes));
+    job.sort();
     // Many files list only kernels, and then no launch is missed.
     let expects_launches = !recording.is_imported() || !ranges.is_empty();
+    // Reading is what finds damage, and these are read later.
+    recording.check(&DETAILS);
     let gaps =
         warnings::gaps(recording, &unfinished, if expects_launches { all.counts.without_launch } else { 0 });
-    let functions = functions::functions(&profile);
-    Summary {
+    Totals {
         complete: gaps.complete,
         lost_records: gaps.lost_records,
-        warnings: [
-            gaps.warnings,
-            counters.warnings(recording, counter_metrics),
-            sampling::warnings(&profile),
-        ]
-        .concat(),
-        hints: [
-            hints::hints(&gpu, times.len(), duration_ns.saturating_sub(paused_ns), recording.is_imported()),
-            hints::throttling(&gpus, &metrics),
-            hints::unnamed_code(&functions),
-        ]
-        .concat(),
-        command: recording.parts().values().next().map(|part| part.command.clone()).unwrap_or_default(),
-        imported: imports::summarize_import(recording),
+        warnings: [gaps.warnings, sampling::warnings(&profile)].concat(),
         duration_ns,
         paused_ns,
-        snapshot: recording.parts().values().find_map(|part| part.snapshot.clone()),
-        verdict,
-        standstill: standstill::read(recording, frames),
         gpu,
         gpus,
         kernels: all.kernels.finish(catalog),
-        copies,
+        copies: all.copies.finish(),
         collectives,
-        counters,
-        instructions,
-        thread_trace,
         unfinished,
         ranges,
         marks,
         calls,
         sampling: sampling::summarize(&profile),
-        functions,
+        functions: functions::functions(&profile),
         lines: functions::lines(&profile),
         waits: waits::summarize(&profile),
         processes: processes::summarize(&profile),
         metrics,
+        job,
         own_lines: functions::own_lines(&profile),
     }
 }

@@ -10,7 +10,7 @@ use lanescope_model::rows::{
 use lanescope_model::{Catalog, NameId, PathId};
 use lanescope_store::{Query, Recording};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::times::add;
 
@@ -24,6 +24,10 @@ pub(crate) struct Total {
 }
 
 impl Total {
+    pub(crate) fn of(count: u64, total_ns: i64, max_ns: i64) -> Self {
+        Self { count, total_ns, max_ns, open: 0 }
+    }
+
     #[inline]
     pub(crate) fn add(&mut self, ns: i64) {
         self.add_span(ns, false);
@@ -52,7 +56,7 @@ fn by_text(totals: FxHashMap<NameId, Total>, catalog: &Catalog) -> Vec<(&str, To
     sorted
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RangeSummary {
     pub name: String,
     pub total_ns: i64,
@@ -132,7 +136,7 @@ pub(crate) fn ranges(
     by_text(totals, catalog).into_iter().map(summarize).collect()
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CallSummary {
     pub name: String,
     pub total_ns: i64,
@@ -140,9 +144,11 @@ pub struct CallSummary {
     pub max_ns: i64,
     /// How many of them never returned.
     pub unfinished: u64,
+    /// Of MPI's messages.
+    pub bytes: Option<i64>,
 }
 
-pub(crate) fn calls(recording: &Recording) -> Vec<CallSummary> {
+pub(crate) fn calls(recording: &Recording, bytes: &BTreeMap<&str, Option<i64>>) -> Vec<CallSummary> {
     let mut totals = FxHashMap::<_, Total>::default();
     recording.for_each(&Query::columns(&["name", "duration_ns", "status"]), |call: Call| {
         totals.entry(call.name).or_default().add_span(call.duration_ns, call.status.is_none());
@@ -153,11 +159,12 @@ pub(crate) fn calls(recording: &Recording) -> Vec<CallSummary> {
         count,
         max_ns,
         unfinished: open,
+        bytes: bytes.get(name).copied().flatten(),
     };
     by_text(totals, recording.catalog()).into_iter().map(summarize).collect()
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct MarkSummary {
     pub name: String,
     pub count: u64,
@@ -170,10 +177,10 @@ pub(crate) fn marks(recording: &Recording) -> Vec<MarkSummary> {
     by_text(totals, recording.catalog()).into_iter().map(summarize).collect()
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CopySummary {
     /// The direction, or `memset`.
-    pub name: &'static str,
+    pub name: String,
     pub total_ns: i64,
     pub count: u64,
     pub bytes: Option<i64>,
@@ -200,7 +207,7 @@ impl Copies {
             |((name, pageable), (Total { total_ns, count, .. }, bytes)): (_, (_, Option<i64>))| {
                 let bytes_per_second =
                     bytes.filter(|_| total_ns > 0).map(|bytes| bytes as f64 * 1e9 / total_ns as f64);
-                CopySummary { name, total_ns, count, bytes, bytes_per_second, pageable }
+                CopySummary { name: String::from(name), total_ns, count, bytes, bytes_per_second, pageable }
             };
         let mut copies: Vec<_> = self.0.into_iter().map(summarize).collect();
         copies.sort_by_key(|copy| Reverse(copy.total_ns));
@@ -208,7 +215,7 @@ impl Copies {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CollectiveSummary {
     pub name: String,
     pub total_ns: i64,
@@ -239,11 +246,11 @@ fn add_with_bytes<K: Ord>(entry: Entry<K, (Total, Option<i64>)>, ns: i64, bytes:
     *sum = sum.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct UnfinishedSummary {
     pub name: String,
     /// `unfinished`, `missing` or `unconfirmed`, which is also the order of the list.
-    pub state: &'static str,
+    pub state: String,
     pub count: u64,
 }
 
@@ -256,7 +263,7 @@ pub(crate) fn unfinished(recording: &Recording) -> Vec<UnfinishedSummary> {
     for fate in [Fate::Unfinished, Fate::Missing, Fate::Unconfirmed] {
         let summarize = |(name, total): (&str, Total)| UnfinishedSummary {
             name: name.into(),
-            state: fate.label(),
+            state: fate.label().into(),
             count: total.count,
         };
         summaries.extend(

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_model::rows::{Wait, WaitKind};
 use lanescope_model::{NameId, TrackId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::code::known;
 use crate::times::add;
 use crate::{NodeId, Profile, sum_of_known, threads};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct WaitSummary {
     pub name: String,
-    pub kind: &'static str,
+    pub kind: String,
     /// The innermost Python function, or else the caller.
     pub function: String,
     pub file: Option<String>,
@@ -60,9 +60,9 @@ impl WaitTally {
         (self.duration_ns - self.cpu_ns).max(0)
     }
 
-    /// For a GPU, spinning is waiting.
+    /// In a runtime, spinning is waiting.
     pub(crate) fn wait_ns(&self, kind: WaitKind) -> i64 {
-        if kind == WaitKind::Gpu { self.duration_ns } else { self.blocked_ns() }
+        if kind.may_spin() { self.duration_ns } else { self.blocked_ns() }
     }
 }
 
@@ -106,7 +106,7 @@ pub(crate) fn summarize(profile: &Profile) -> Vec<WaitSummary> {
     for ((name, kind, function, file, line, path), (all, on_working, threads)) in rows {
         waits.push(WaitSummary {
             name: name.into(),
-            kind: kind.label(),
+            kind: kind.label().into(),
             function: function.into(),
             file: known(file),
             line,

@@ -6,7 +6,7 @@ use lanescope_model::rows::{Notice, NoticeKind, Process};
 use lanescope_model::{Catalog, Table};
 use lanescope_store::Recording;
 
-use crate::{UnfinishedSummary, imports, pc_samples};
+use crate::{UnfinishedSummary, imports, job, pc_samples};
 
 /// A warning names this many processes that were not followed.
 const NAMED_PROCESSES: usize = 3;
@@ -74,9 +74,14 @@ pub(crate) fn gaps(
     }
 
     gaps.warnings.extend(
-        [pc_samples::shortfall(recording), not_followed(catalog), distortion(recording)]
-            .into_iter()
-            .flatten(),
+        [
+            job::stranded(recording),
+            pc_samples::shortfall(recording),
+            not_followed(catalog),
+            distortion(recording),
+        ]
+        .into_iter()
+        .flatten(),
     );
     gaps.warnings.extend(imports::warnings(recording));
 

@@ -25,6 +25,8 @@ enum Command {
     Record(Box<commands::record::Arguments>),
     /// Pause or resume a running recording, or take a snapshot of it
     Ctl(commands::ctl::Arguments),
+    /// Bring in what a killed job's ranks left on this host
+    Collect(commands::job::Collect),
     /// Print the summary of a recording, or of another profiler's trace
     Report(commands::report::Arguments),
     /// Say why it is slow, and what a fix would gain
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
     let result = match Command::parse_from(words()) {
         Command::Record(arguments) => commands::record::run(&arguments),
         Command::Ctl(arguments) => commands::ctl::run(&arguments),
+        Command::Collect(arguments) => commands::job::collect(&arguments),
         Command::Sdk(arguments) => commands::sdk::run(&arguments),
         Command::ForLibrary(command) => commands::for_library::run(&command),
         Command::Report(arguments) => commands::report::run(&arguments),

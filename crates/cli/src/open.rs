@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use lanescope_import::Plan;
+use lanescope_model::rows::Process;
 use lanescope_store::Recording;
 
 use crate::scratch::Scratch;
@@ -27,10 +28,45 @@ impl Deref for Opened {
 
 pub(crate) fn open(path: &Path) -> Result<Opened> {
     if lanescope_store::has_parts(path) {
-        return Ok(Opened { recording: Recording::open(path)?.into(), _imported: None });
+        return open_parts(path, None);
     }
     let (scratch, imported) = import(&[path.into()], &std::env::temp_dir())?;
     Ok(Opened { recording: Recording::open(&imported)?.into(), _imported: Some(scratch) })
+}
+
+pub(crate) fn open_parts(path: &Path, numbers: Option<&[u32]>) -> Result<Opened> {
+    let mut recording = Recording::open_parts(path, numbers)?;
+    lanescope_analysis::align_clocks(&mut recording);
+    Ok(Opened { recording: recording.into(), _imported: None })
+}
+
+/// The parts of the recorder that followed a rank.
+pub(crate) fn open_rank(path: &Path, rank: u32) -> Result<Opened> {
+    let parts = lanescope_store::describe_parts(path);
+    let Some(tasks) = parts.values().find_map(|part| part.task.as_ref()).map(|task| task.of.max(1)) else {
+        bail!(
+            "{} is not the recording of a job with a recorder for each rank; --pid and `sql` can tell its ranks apart",
+            path.display()
+        );
+    };
+    // Where each recorder has several ranks, only their tables say which.
+    for task in [rank].into_iter().chain(0..tasks).filter(|task| parts.contains_key(task)) {
+        let opened = open_parts(
+            path,
+            Some(&Vec::from_iter(parts.keys().copied().filter(|number| number % tasks == task))),
+        )?;
+        let size = opened.catalog().all().filter_map(|process: Process| process.ranks).max();
+        if opened
+            .catalog()
+            .all()
+            .any(|process: Process| (process.rank, process.ranks) == (Some(rank.into()), size))
+        {
+            return Ok(opened);
+        } else if size == Some(tasks.into()) {
+            break;
+        }
+    }
+    bail!("{} has no rank {rank}; `report` lists those that are missing", path.display())
 }
 
 /// Makes a recording in a scratch folder under `parent`, and gives its path.

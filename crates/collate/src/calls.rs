@@ -8,9 +8,16 @@ use crate::gpu::unless_zero;
 use crate::launches::Launch;
 use crate::process::Process;
 use crate::thread::{OpenCall, Thread, since};
+use crate::waits::{GPU_WAIT, MPI_WAIT};
 
-/// The id of a thread's wait for a GPU. Those of its other waits count from 1.
-const GPU_WAIT: u32 = 0;
+/// The id and the kind of the wait that such a call is.
+fn wait_in(role: Role) -> Option<(u32, WaitKind)> {
+    match role {
+        Role::Synchronize => Some((GPU_WAIT, WaitKind::Gpu)),
+        Role::Communicate | Role::StartOrEnd => Some((MPI_WAIT, WaitKind::Mpi)),
+        _ => None,
+    }
+}
 
 impl Process {
     pub(crate) fn enter(&mut self, enter: wire::Enter, start_ns: i64, thread: &mut Thread, out: &mut Output) {
@@ -26,11 +33,12 @@ impl Process {
         if enter.stack != 0 {
             thread.last_stack = captured;
         }
-        if enter.role == Role::Synchronize {
-            let wait = Wait { track, start_ns, name, kind: WaitKind::Gpu, stack, ..Wait::default() };
-            thread.waits.begin(GPU_WAIT, wait, thread.stream, &mut self.awaited, &mut out.batch);
+        if let Some((id, kind)) = wait_in(enter.role) {
+            let wait = Wait { track, start_ns, name, kind, stack, ..Wait::default() };
+            thread.waits.begin(id, wait, thread.stream, &mut self.awaited, &mut out.batch);
         }
         if self.awaits_work && enter.role.starts_work() {
+            self.gpu.collectives.launch(enter.correlation, enter.queue.device, kernel, out);
             self.pause.first_launch.get_or_insert(enter.correlation);
             let name = if kernel.is_none() { name } else { out.demangled(kernel) };
             let row = UnfinishedLaunch { track, start_ns, name, launch: id, stream, ..Default::default() };
@@ -75,17 +83,22 @@ impl Process {
         if !row.id.is_none() {
             out.batch.push(Call { duration_ns: since(row.start_ns, now_ns), status, graph_node, ..row });
         }
-        if row.role == Role::Synchronize {
-            thread.waits.end(GPU_WAIT, now_ns, false, |_| {}, &mut self.awaited, &mut out.batch);
+        if let Some((id, _)) = wait_in(row.role) {
+            thread.waits.end(id, now_ns, false, |_| {}, &mut self.awaited, &mut out.batch);
         }
         if let Some(launch) = launch {
-            self.gpu.launches.returned(launch, leave.status == 0 && leave.node == 0, leave.node, now_ns, out);
+            let has_run = leave.status == 0 && leave.node == 0;
+            if !has_run {
+                self.gpu.collectives.not_run(launch, leave.node);
+            }
+            self.gpu.launches.returned(launch, has_run, leave.node, now_ns, out);
         }
         out.release(row.id, true);
     }
 
     pub(crate) fn enqueued(&mut self, piece: wire::Enqueued, thread: &mut Thread, out: &mut Output) {
         let (symbol, stream) = (thread.texts.get(piece.symbol, out), self.gpu.stream(piece.queue, out));
+        self.gpu.collectives.launch(piece.correlation, piece.queue.device, symbol, out);
         self.gpu.launches.enqueued(&piece, out.demangled(symbol), stream);
         if let Some(call) = thread.calls.iter_mut().rfind(|call| call.launch == Some(piece.correlation)) {
             call.row.stream = stream;

@@ -7,6 +7,7 @@ use lanescope_model::wire::{self, Queue, Work};
 use lanescope_model::{CorrelationId, GpuId, NameId, PathId, ProcessId, StackId, TrackId};
 use rustc_hash::FxHashMap;
 
+use crate::collectives::Collectives;
 use crate::gpu_code::CodeNumbers;
 use crate::launches::Launches;
 use crate::memory::Memory;
@@ -17,6 +18,7 @@ use crate::{Match, Output};
 pub(crate) struct GpuState {
     process: ProcessId,
     pub(crate) launches: Launches,
+    pub(crate) collectives: Collectives,
     pub(crate) memory: Memory,
     pub(crate) code: CodeNumbers,
     /// By the process's numbers.
@@ -149,6 +151,11 @@ impl GpuState {
         }
     }
 
+    pub(crate) fn add_kernel(&mut self, correlation: u64, kernel: Kernel, out: &mut Output) {
+        out.batch.push(kernel);
+        self.collectives.ran(correlation, &kernel, out);
+    }
+
     pub(crate) fn allocate(&mut self, record: wire::Allocated, now_ns: i64, out: &mut Output) {
         let device = if record.memory == MemoryKind::Pinned { Queue::UNKNOWN } else { record.device };
         let track = self.track(TrackKind::Memory, Queue { device, stream: 0 }, out);
@@ -168,26 +175,19 @@ macro_rules! placed_row {
 }
 
 impl Placed {
-    pub(crate) fn kernel(self, record: &wire::Kernel, symbol: NameId, out: &mut Output) {
+    pub(crate) fn kernel(self, record: &wire::Kernel, symbol: NameId, out: &mut Output) -> Kernel {
         let row = self.shaped(symbol, [record.grid, record.block, record.memory_bytes], out);
         let (cluster_blocks, registers) =
             (unless_zero(record.cluster_blocks.into()), Some(record.registers.into()));
-        out.batch.push(Kernel { cluster_blocks, registers, ..row });
+        Kernel { cluster_blocks, registers, ..row }
     }
 
-    pub(crate) fn dispatch(self, record: &wire::Dispatch, symbol: NameId, out: &mut Output) {
+    pub(crate) fn dispatch(self, record: &wire::Dispatch, symbol: NameId, out: &mut Output) -> Kernel {
         let row = self.shaped(symbol, [record.grid, record.block, record.memory_bytes], out);
         let [registers, scalar_registers, accumulation_registers] =
             record.registers.map(|count| Some(count.into()).filter(|_| !symbol.is_none()));
         let (dispatch, queue) = (Some(record.number as i64), Some(record.queue as i64));
-        out.batch.push(Kernel {
-            registers,
-            scalar_registers,
-            accumulation_registers,
-            dispatch,
-            queue,
-            ..row
-        });
+        Kernel { registers, scalar_registers, accumulation_registers, dispatch, queue, ..row }
     }
 
     fn shaped(self, symbol: NameId, [grid, block, memory_bytes]: [[u32; 3]; 3], out: &mut Output) -> Kernel {

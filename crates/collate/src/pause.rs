@@ -67,6 +67,7 @@ impl Process {
                 threads.values_mut().for_each(|thread| self.cut_short(thread, now_ns, out));
                 self.threads = threads;
                 self.close_free_ranges(now_ns, out);
+                self.teams.clear();
             }
             _ => {}
         }

@@ -1,13 +1,15 @@
 //! Applies the records of one running program.
 
-use lanescope_model::rows::{self, Gpu, Mark, Range, RangeKind, SampleKind};
+use lanescope_model::rows::{self, Collective, Gpu, Mark, Range, RangeKind, SampleKind};
 use lanescope_model::wire::{self, Any, Bytes, Clock, Frames};
 use lanescope_model::{Batch, CorrelationId, NameId, TrackId, Usage};
 use rustc_hash::FxHashMap;
 
 use crate::family::{Accounts, Expected, News};
 use crate::gpu::GpuState;
+use crate::messages::Messages;
 use crate::pause::LastPause;
+use crate::teams::Team;
 use crate::thread::{OpenRange, Thread, cut_short, until_nul};
 use crate::timebase::Timebase;
 use crate::tracks::{Tracks, raise_counts};
@@ -25,6 +27,8 @@ pub(crate) struct Process {
     /// By [`wire::Hello::thread`].
     pub(crate) streams: FxHashMap<u64, u64>,
     pub(crate) awaited: Objects,
+    messages: Messages,
+    pub(crate) teams: FxHashMap<u64, Team>,
     pub(crate) python_runtime: std::ops::Range<u64>,
     pub(crate) accounts: Accounts,
     pub(crate) expected: Option<Expected>,
@@ -47,6 +51,8 @@ impl Process {
             tracks: Tracks::new(row.id),
             streams: FxHashMap::default(),
             awaited: Objects::default(),
+            messages: Messages::default(),
+            teams: FxHashMap::default(),
             python_runtime: 0..0,
             accounts: Accounts::default(),
             expected: None,
@@ -111,7 +117,14 @@ impl Process {
     ) {
         match record {
             Any::Push(_) | Any::Pop(_) => unreachable!("`apply` takes these"),
-            Any::Start(_) | Any::Mark(_) | Any::Sample(_) | Any::Rest(_) | Any::WaitBegin(_)
+            Any::Start(_)
+            | Any::Mark(_)
+            | Any::Sample(_)
+            | Any::Rest(_)
+            | Any::WaitBegin(_)
+            | Any::TeamBegan(_)
+            | Any::TeamWait(_)
+            | Any::Collective(_)
                 if self.hides(thread) => {}
             Any::Kernel(wire::Kernel { work, .. })
             | Any::Dispatch(wire::Dispatch { work, .. })
@@ -129,7 +142,7 @@ impl Process {
             }
             Any::Program(program) => {
                 self.row.command = thread.texts.get(program.command, out);
-                self.row.rank = program.rank.map(|rank| rank as i64);
+                [self.row.rank, self.row.ranks] = [program.rank, program.ranks].map(|it| Some(it? as i64));
                 out.batch.push(self.row);
                 let since_ns = if self.pause.has_been() { now_ns } else { self.row.start_ns };
                 self.set_paused(program.is_paused, since_ns, out);
@@ -233,6 +246,41 @@ impl Process {
             Any::Enter(enter) => self.enter(enter, now_ns, thread, out),
             Any::Leave(leave) => self.leave(leave, now_ns, thread, out),
 
+            // Another launcher's process that merely starts MPI is alone in its world.
+            Any::Ranked(wire::Ranked { ranks: 1, .. }) if self.row.rank.is_some() => {}
+            Any::Ranked(wire::Ranked { rank, ranks }) => {
+                (self.row.rank, self.row.ranks) = (Some(rank.into()), Some(ranks.into()));
+                out.batch.push(self.row);
+            }
+            Any::Communicator(made) => {
+                self.messages.define(made, thread.texts.get(made.members, out), self.row.id, out)
+            }
+            Any::Message(posted) => self.messages.post(posted, &thread.within(now_ns), &mut out.batch),
+            Any::RequestStarted(started) => self.messages.start(started.request, &thread.within(now_ns)),
+            Any::RequestCompleted(done) => {
+                self.messages.complete(done, &thread.within(now_ns), &mut out.batch)
+            }
+            Any::RequestFreed(freed) => self.messages.free(freed.request, &mut out.batch),
+            Any::GpuCommunicator(made) => {
+                self.row.rank = self.row.rank.or(made.rank.map(|rank| rank as i64));
+                out.batch.push(self.row);
+                self.gpu.collectives.define(made);
+            }
+            Any::Collective(call) => {
+                let (track, (name, element_type)) =
+                    (self.track(thread, out), thread.texts.pair(call.texts, out));
+                let row = Collective { track, start_ns: now_ns, name, element_type, ..Collective::default() };
+                self.gpu.collectives.announce(call, row, self.row.ranks, out);
+            }
+            Any::CollectiveReturned(call) => {
+                self.gpu.collectives.returned(thread.track, call.has_failed, now_ns, out)
+            }
+            Any::TeamBegan(began) => self.begin_team(began, now_ns, thread, out),
+            Any::TeamJoined(joined) => self.join_team(joined, now_ns, thread, out),
+            Any::TeamWait(wait) => self.wait_in_team(wait, now_ns, thread, out),
+            Any::TeamWaitEnded(_) => self.end_wait_in_team(now_ns, thread, out),
+            Any::TeamEnded(ended) => self.end_team(ended.team, now_ns, out),
+
             Any::Device(device) => {
                 let [name, uuid, architecture] =
                     [device.name, device.uuid, device.architecture].map(|slot| thread.texts.get(slot, out));
@@ -245,11 +293,13 @@ impl Process {
             }
             Any::Kernel(kernel) => {
                 let symbol = thread.texts.get(kernel.symbol, out);
-                self.gpu.place(kernel.work, time, out).kernel(&kernel, symbol, out);
+                let row = self.gpu.place(kernel.work, time, out).kernel(&kernel, symbol, out);
+                self.gpu.add_kernel(kernel.work.correlation, row, out);
             }
             Any::Dispatch(dispatch) => {
                 let symbol = thread.texts.get(dispatch.symbol, out);
-                self.gpu.place(dispatch.work, time, out).dispatch(&dispatch, symbol, out);
+                let row = self.gpu.place(dispatch.work, time, out).dispatch(&dispatch, symbol, out);
+                self.gpu.add_kernel(dispatch.work.correlation, row, out);
             }
             Any::Transfer(transfer) => self.gpu.place(transfer.work, time, out).transfer(&transfer, out),
             Any::Memset(memset) => self.gpu.place(memset.work, time, out).memset(memset.bytes, out),
@@ -378,6 +428,7 @@ impl Process {
         self.threads.values_mut().for_each(|thread| thread.close(now_ns, &mut self.awaited, out));
         self.close_free_ranges(now_ns, out);
         self.gpu.launches.close(out);
+        self.messages.close(&mut out.batch);
         self.loans.drain().for_each(|(_, id)| out.release(id, false));
     }
 }

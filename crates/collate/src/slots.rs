@@ -8,9 +8,19 @@ use crate::Output;
 
 /// Far above what a writer uses; it keeps a spoilt record from taking all memory.
 const MAX_NUMBER: usize = 1 << 21;
-/// Their frames lie between the caller of the driver and our callback.
-const DRIVER_LIBRARIES: [&str; 5] =
-    ["libcuda.so", "libcupti.so", "libamdhip64.so", "libhsa-runtime64.so", "librocprofiler-sdk.so"];
+/// Their frames lie between the caller of a driver or a runtime, and our code.
+const DRIVER_LIBRARIES: [&str; 10] = [
+    "libcuda.so",
+    "libcupti.so",
+    "libamdhip64.so",
+    "libhsa-runtime64.so",
+    "librocprofiler-sdk.so",
+    "libomp.so",
+    "libiomp5",
+    "libmpi_",
+    "libmpifort",
+    "libmpichfort",
+];
 
 const TOO_MANY_STACKS: &str = "there were too many distinct stacks to keep, so later ones have only their innermost \
     frames; record a shorter run, or at a lower --rate";

@@ -4,6 +4,7 @@ use lanescope_model::rows::{Call, FrameKind, Range};
 use lanescope_model::wire::Hello;
 use lanescope_model::{Batch, CorrelationId, FrameId, PathId, StackId, TrackId};
 
+use crate::messages::Within;
 use crate::slots::{Captured, StackSlots, Texts};
 use crate::waits::{Objects, Waits};
 use crate::{Output, Pid};
@@ -50,6 +51,8 @@ pub(crate) struct Thread {
     pub(crate) sampled_path: Option<PathId>,
     pub(crate) is_suppressed: bool,
     pub(crate) waits: Waits,
+    /// The OpenMP team in which it is waiting, and since when.
+    pub(crate) team_wait: Option<(u64, i64)>,
     /// The stream of the thread that last gave it work.
     pub(crate) client: Option<u64>,
     /// Its frame in stacks that go on from its client's, until its name changes.
@@ -92,6 +95,12 @@ impl Thread {
         self.path = None;
     }
 
+    /// The call of MPI that is ending.
+    pub(crate) fn within(&self, now_ns: i64) -> Within {
+        let call = self.calls.last().map(|call| call.row).filter(|call| call.role.is_mpi());
+        Within { call: call.unwrap_or_default(), now_ns }
+    }
+
     /// The ranges and calls that would be written if the thread ended now.
     pub(crate) fn open_rows(&self, now_ns: i64, batch: &mut Batch) {
         for OpenRange { row, .. } in self.ranges.iter().filter(|range| !range.row.id.is_none()) {
@@ -105,6 +114,7 @@ impl Thread {
     /// Gives up on all that is open.
     pub(crate) fn close(&mut self, now_ns: i64, awaited: &mut Objects, out: &mut Output) {
         self.waits.close(now_ns, awaited, &mut out.batch);
+        self.team_wait = None;
         self.open_rows(now_ns, &mut out.batch);
         self.calls.drain(..).for_each(|call| out.release(call.row.id, false));
         self.ranges.drain(..).for_each(|range| out.release(range.row.id, false));

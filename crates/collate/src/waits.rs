@@ -10,6 +10,11 @@ use crate::thread::since;
 
 /// A lock that was free again this soon was not waited for.
 const LEAST_NS: i64 = 1_000;
+/// The ids of a thread's waits in a call of a GPU's driver or of MPI, and in OpenMP. The others count from 1.
+pub(crate) const GPU_WAIT: u32 = 0;
+pub(crate) const MPI_WAIT: u32 = u32::MAX;
+pub(crate) const TEAM_WAIT: u32 = u32::MAX - 1;
+pub(crate) const IDLE_WAIT: u32 = u32::MAX - 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Waking {
@@ -49,7 +54,7 @@ pub(crate) struct Waits {
 }
 
 fn has_waker(kind: WaitKind) -> bool {
-    kind <= WaitKind::Gil
+    kind <= WaitKind::Gil || kind == WaitKind::OpenMp
 }
 
 impl Objects {
@@ -123,8 +128,7 @@ impl Waits {
         objects: &mut Objects,
         batch: &mut Batch,
     ) {
-        // The driver's own waits are part of the wait for the GPU.
-        if self.current().is_some_and(|open| open.kind == WaitKind::Gpu) && wait.kind != WaitKind::Gpu {
+        if self.current().is_some_and(|open| open.kind.may_spin()) && !wait.kind.may_spin() {
             return;
         }
         if let Some((outer, row)) = self.open {

@@ -32,7 +32,7 @@ impl Host {
 impl Source for Host {
     fn accepts(&self, collection: &Collection) -> Result<(), Error> {
         match collection {
-            Collection::Waits if self.is_preloaded() => Ok(()),
+            Collection::Waits | Collection::Runtimes if self.is_preloaded() => Ok(()),
             Collection::CpuSamples if self.sampling.get().is_some() => Ok(()),
             other => Err(Error::Unavailable(other.name())),
         }

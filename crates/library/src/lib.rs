@@ -32,6 +32,16 @@ impl Library {
         Self::loaded(&path_holding(address)?)
     }
 
+    /// The program and the libraries that are open to all.
+    pub fn global() -> Option<Self> {
+        Self::loaded(Path::new(""))
+    }
+
+    /// Those of them that come after the one that this code is in.
+    pub fn after_us() -> Option<Self> {
+        NonNull::new(libc::RTLD_NEXT).map(Self)
+    }
+
     fn with_flags(path: &Path, flags: c_int) -> Result<Self, String> {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the path is a C string. The library's constructors are its vendor's to get right.

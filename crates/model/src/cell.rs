@@ -140,6 +140,7 @@ ids! {
     RawTraceId => Some(Table::RawTraces),
     DetailsId => Some(Table::WorkDetails),
     PropertyId => Some(Table::Properties),
+    CommunicatorId => Some(Table::Communicators),
     /// One traced call or range.
     CorrelationId => None,
 }

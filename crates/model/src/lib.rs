@@ -6,7 +6,9 @@ mod batch;
 mod catalog;
 mod cell;
 mod choice;
+pub mod communication;
 mod counting;
+pub mod launcher;
 pub mod rows;
 mod schema;
 mod settings;
@@ -16,9 +18,9 @@ pub mod wire;
 pub use batch::Batch;
 pub use catalog::{Catalog, Forgotten};
 pub use cell::{
-    Cell, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId, IdSpace, InstructionId, NULL,
-    NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, SourceLineId, StackId, TrackId,
-    VariantId,
+    Cell, CommunicatorId, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId, IdSpace,
+    InstructionId, NULL, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, SourceLineId,
+    StackId, TrackId, VariantId,
 };
 pub use choice::{Capture, Choice, Numbers};
 pub use counting::Counting;

@@ -90,6 +90,8 @@ pub struct Settings {
     /// Whether the GPU's launches, copies and waits have stacks.
     pub call_stacks: bool,
     pub waits: bool,
+    /// MPI, NCCL, OpenMP and Kokkos.
+    pub runtimes: bool,
     pub sampling: Option<Sampling>,
     pub inspection: Option<Inspection>,
     /// Whether `cudaProfilerStop`, `roctxProfilerPause` and their opposites have effect.
@@ -128,11 +130,20 @@ impl Settings {
             Some(Inspection::Lanes) => (3, 0),
             Some(Inspection::ThreadTrace { warps_log2 }) => (4, warps_log2),
         };
-        u64::from_le_bytes([flags, low, high, cpu_signal, real_time_signal.unwrap_or(0), inspection, log2, 0])
+        u64::from_le_bytes([
+            flags,
+            low,
+            high,
+            cpu_signal,
+            real_time_signal.unwrap_or(0),
+            inspection,
+            log2,
+            self.runtimes.into(),
+        ])
     }
 
     pub fn from_word(word: u64) -> Self {
-        let [flags, low, high, cpu_signal, real_time_signal, inspection, log2, _] = word.to_le_bytes();
+        let [flags, low, high, cpu_signal, real_time_signal, inspection, log2, runtimes] = word.to_le_bytes();
         let [
             all_calls,
             whole_graphs,
@@ -154,6 +165,7 @@ impl Settings {
             graphs: if whole_graphs { GraphDetail::Whole } else { GraphDetail::Nodes },
             call_stacks,
             waits,
+            runtimes: runtimes != 0,
             obeys_program,
             inspection: match inspection {
                 1 | 2 => Some(Inspection::PcSamples { period_log2: log2, is_exact: inspection == 2 }),

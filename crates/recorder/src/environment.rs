@@ -9,6 +9,7 @@ use std::process::Command;
 use lanescope_model::Settings;
 
 pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+const KOKKOS_VARIABLES: [&str; 2] = ["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"];
 
 /// A recording is meant to be shared, and environments hold secrets.
 const KEPT: [&str; 13] = [
@@ -32,13 +33,23 @@ pub(crate) fn kept() -> BTreeMap<String, String> {
 }
 
 /// Returns a warning for each other tool's setting that it replaces.
-pub(crate) fn inject(command: &mut Command, agent: &Path, channel: &str, preload: bool) -> Vec<String> {
+pub(crate) fn inject(
+    command: &mut Command,
+    agent: &Path,
+    channel: &str,
+    preload: bool,
+    runtimes: bool,
+) -> Vec<String> {
     command.env(Settings::CHANNEL_VARIABLE, channel).envs(INJECTION_VARIABLES.map(|name| (name, agent)));
     command.envs(lanescope_library::own_prefix().map(|prefix| (lanescope_library::PREFIX_VARIABLE, prefix)));
     if preload {
         command.env("LD_PRELOAD", appended("LD_PRELOAD", agent.as_os_str()));
         // AddressSanitizer otherwise refuses to start behind any preloaded library.
         command.env("ASAN_OPTIONS", appended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()));
+    }
+    // Kokkos takes one tool, and refuses to start if these two differ.
+    if preload && runtimes && KOKKOS_VARIABLES.iter().all(|name| env::var_os(name).is_none()) {
+        command.env(KOKKOS_VARIABLES[0], agent);
     }
     let is_replaced =
         |name: &&str| env::var_os(name).is_some_and(|other| !other.is_empty() && other != agent);

@@ -75,6 +75,7 @@ impl Pass {
             patched: settings.inspection.is_some_and(Inspection::patches),
             counters: counters::at_launches(plan.runs),
             metrics: plan.metrics.into(),
+            task: plan.task.clone(),
             ..part_info(words.collect())
         };
         let command_line = info.command.join(" ");
@@ -129,7 +130,8 @@ impl Pass {
     }
 }
 
-fn part_info(command: Vec<String>) -> PartInfo {
+/// Of a part that begins now, on this host.
+pub fn part_info(command: Vec<String>) -> PartInfo {
     PartInfo {
         lanescope_version: env!("CARGO_PKG_VERSION").into(),
         host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),

@@ -8,6 +8,7 @@ use lanescope_channel::{clock, procfs};
 use lanescope_collate::{Pid, Reaping};
 use lanescope_model::Usage;
 
+use crate::front;
 use crate::signals::{self, Blocked, PASSED_ON, Received};
 use crate::witness::Witness;
 
@@ -44,7 +45,7 @@ impl Program {
     pub(crate) fn start(mut command: Command, blocked: &Blocked) -> io::Result<Self> {
         // Without a witness every signal is passed on, which is the lesser harm.
         let witness = Witness::spawn().ok();
-        blocked.undo_in(&mut command);
+        blocked.undo_in(front::put_in_group(&mut command));
         let namespace = procfs::pid_namespace();
         let start_ns = clock::host_ns();
         Ok(Self {
@@ -58,7 +59,9 @@ impl Program {
     /// Waits for at most `timeout`, passing signals on.
     pub(crate) fn wait(&mut self, timeout: Duration) -> Option<Ending> {
         match signals::wait(&[&PASSED_ON[..], &[libc::SIGCHLD]].concat(), timeout) {
-            Some(received) if received.signal != libc::SIGCHLD => self.pass_on(&received),
+            Some(received) if received.signal != libc::SIGCHLD && !front::is_echo(received.sender) => {
+                self.pass_on(&received)
+            }
             _ => {}
         }
         self.reap()
@@ -82,7 +85,7 @@ impl Program {
         }
         // SAFETY: these take plain numbers, and the pid is that of our child, which is not yet reaped.
         unsafe {
-            let got_it_too = was_for_group && libc::getpgid(pid) == libc::getpgrp();
+            let got_it_too = was_for_group && libc::getpgid(pid) == front::group();
             if !got_it_too && sender != pid {
                 libc::kill(pid, signal);
             }

@@ -11,6 +11,7 @@ use lanescope_channel::clock;
 use lanescope_collate::{Collator, Matcher};
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::{Choice, Counting, Inspection, Settings, amd};
+use lanescope_store::Task;
 use lanescope_system::Counter;
 
 use crate::pass::{Pass, while_reserving};
@@ -18,7 +19,7 @@ use crate::program::{Ending, Program};
 use crate::signals::{self, Blocked};
 use crate::sink::Sink;
 use crate::steering::Helm;
-use crate::{AgentFile, Steering, environment};
+use crate::{AgentFile, Steering, environment, front};
 
 /// The pause between polls is shortened after one that brought this much.
 const BUSY_BYTES: usize = 256 << 10;
@@ -50,6 +51,7 @@ impl Run {
 pub struct Plan<'a> {
     /// A recording that exists, to which this run adds a part.
     pub recording: &'a Path,
+    pub task: Option<Task>,
     pub program: &'a OsString,
     pub arguments: &'a [OsString],
     pub agent: &'a [u8],
@@ -117,7 +119,7 @@ impl Error {
 /// Replaces this process with the program, unrecorded. It returns only if that fails.
 pub fn run_unrecorded(program: &OsString, arguments: &[OsString]) -> Error {
     let mut command = Command::new(program);
-    signals::undo_all_in(command.args(arguments));
+    signals::undo_all_in(front::put_in_group(&mut command).args(arguments));
     Error::Start(program.clone(), command.exec())
 }
 
@@ -156,8 +158,13 @@ fn record_pass(
             None => command.env_remove(name),
         };
     }
-    for warning in environment::inject(command.args(plan.arguments), &agent.path, &pass.address, plan.preload)
-    {
+    for warning in environment::inject(
+        command.args(plan.arguments),
+        &agent.path,
+        &pass.address,
+        plan.preload,
+        plan.settings.runtimes,
+    ) {
         pass.collator.output.note(NoticeKind::Warning, &warning, 1);
     }
     let mut program =

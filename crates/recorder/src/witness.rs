@@ -13,7 +13,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::signals;
+use crate::{front, signals};
 
 /// Not "lanescope", so that `pkill lanescope` reaches the recorder alone, and is passed on.
 pub(crate) const NAME: &str = "signal-witness";
@@ -31,7 +31,7 @@ impl Witness {
         let (line, theirs) = UnixStream::pair()?;
         line.set_read_timeout(Some(Duration::from_secs(1)))?;
         let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
-        let child = Command::new("/proc/self/exe")
+        let child = front::put_in_group(&mut Command::new("/proc/self/exe"))
             .arg0(NAME)
             .stdin(input)
             .stdout(output)

@@ -2,26 +2,11 @@
 
 use std::ffi::CStr;
 
-use lanescope_model::Choice;
+use lanescope_model::{Choice, communication};
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;
 
 use crate::{Error, pause};
-
-/// In the names of the kernels of NCCL, RCCL, NVSHMEM, DeepEP, MSCCL++, vLLM and PyTorch's symmetric memory.
-const COMMUNICATION: [&str; 11] = [
-    "nccl",
-    "rccl",
-    "nvshmem",
-    "deep_ep",
-    "msccl",
-    "cross_device_reduce",
-    "allreduce",
-    "all_reduce",
-    "allgather",
-    "all_gather",
-    "reduce_scatter",
-];
 
 #[derive(Default)]
 pub struct Chooser {
@@ -62,8 +47,7 @@ impl Chooser {
     /// Whether it may wait for another GPU, so that replaying it or waiting for it could hang the program, and the
     /// user has not chosen kernels by name.
     pub fn spares(&self, symbol: &CStr) -> bool {
-        let name = symbol.to_string_lossy().to_ascii_lowercase();
-        self.kernel.is_none() && COMMUNICATION.iter().any(|part| name.contains(part))
+        self.kernel.is_none() && communication::is_kernel(&symbol.to_string_lossy())
     }
 
     /// The id of the outermost range that is chosen.

@@ -229,8 +229,13 @@ impl Emitter {
     /// Emits a record if its chunk has room. Only for [`crate::Thread::quickly`].
     #[inline(always)]
     pub fn emit_quickly(&mut self, record: impl Record) -> Option<()> {
-        let writer = &mut self.lanes.first_mut()?.writer;
-        writer.write_if_it_fits(record.encode(TickSource::Counter.now()).as_ref()).then_some(())
+        self.emit_quickly_at(TickSource::Counter.now(), record)
+    }
+
+    /// For several records that share one look at the clock.
+    #[inline(always)]
+    pub fn emit_quickly_at(&mut self, time: u64, record: impl Record) -> Option<()> {
+        self.lanes.first_mut()?.writer.write_if_it_fits(record.encode(time).as_ref()).then_some(())
     }
 
     /// Tells the reader of the recording something. Notices with the same text add up their counts.
@@ -254,9 +259,10 @@ impl Emitter {
     }
 
     pub(crate) fn announce_program(&mut self, is_paused: bool) {
-        let (command, rank) = identity::program();
+        let (command, place) = identity::program();
+        let (rank, ranks) = (place.map(|it| it.rank.into()), place.and_then(|it| Some(it.ranks?.into())));
         let command = self.intern(command);
-        self.emit(Topics::CONTEXT, wire::Program { command, rank: *rank, is_paused });
+        self.emit(Topics::CONTEXT, wire::Program { command, rank, ranks, is_paused });
     }
 
     #[cold]

@@ -17,6 +17,8 @@ pub enum Collection {
     CpuSamples,
     /// Where threads block on the host, and who wakes them.
     Waits,
+    /// MPI, NCCL and OpenMP.
+    Runtimes,
     Counters(Counting),
     InsideKernels(Inspection),
 }
@@ -31,6 +33,7 @@ impl Collection {
             Self::CallStacks => "call stacks",
             Self::CpuSamples => "CPU samples",
             Self::Waits => "waits",
+            Self::Runtimes => "runtimes",
             Self::Counters(Counting::Stream { .. }) => "streaming counters",
             Self::Counters(_) => "dispatch counters",
             Self::InsideKernels(Inspection::PcSamples { .. }) => "PC sampling",
@@ -71,6 +74,7 @@ impl Collection {
                 Self::CallStacks => Topics::CALL_STACKS,
                 Self::CpuSamples => Topics::SAMPLES,
                 Self::Waits => Topics::WAITS,
+                Self::Runtimes => Topics::CALLS | Topics::RUNTIMES,
                 Self::InsideKernels(_) | Self::Counters(_) => {
                     Topics::CALLS | Topics::WORK | Topics::INSTRUCTIONS
                 }

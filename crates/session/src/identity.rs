@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use lanescope_channel::{Channel, procfs, sys};
+use lanescope_model::launcher::Place;
 
 const BLOCK_BITS: u32 = 16;
-/// The variables in which launchers give a process its rank, most specific first.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 static RECORDER: OnceLock<Arc<Channel>> = OnceLock::new();
 static LOCAL_BLOCKS: AtomicU64 = AtomicU64::new(0);
@@ -76,14 +75,14 @@ impl Identity {
 
 /// The command line and the rank. They are read once, so that a forked child need not take the lock
 /// on the environment.
-pub(crate) fn program() -> &'static (CString, Option<u64>) {
-    static PROGRAM: OnceLock<(CString, Option<u64>)> = OnceLock::new();
+pub(crate) fn program() -> &'static (CString, Option<Place>) {
+    static PROGRAM: OnceLock<(CString, Option<Place>)> = OnceLock::new();
     PROGRAM.get_or_init(|| {
         let mut command = std::fs::read("/proc/self/cmdline").unwrap_or_default();
         command.pop();
         command.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = b' ');
-        let rank = RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
-        (CString::new(command).unwrap_or_default(), rank)
+        let place = Place::from_variables(|name| std::env::var(name).ok());
+        (CString::new(command).unwrap_or_default(), place)
     })
 }
 

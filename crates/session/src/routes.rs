@@ -40,10 +40,13 @@ impl Topics {
     pub const INSTRUCTIONS: Self = Self(128);
     /// Ranges and marks.
     pub const RANGES: Self = Self(256);
+    /// What MPI and NCCL exchange, and OpenMP's teams.
+    pub const RUNTIMES: Self = Self(512);
 
-    /// What a pause leaves: the work that was launched before it is still to come.
+    /// What a pause leaves: the work that was launched before it is still to come, and messages must be counted for
+    /// the later ones to be matched.
     pub(crate) fn while_paused(self) -> Self {
-        Self(self.0 & (Self::CONTEXT | Self::WORK | Self::INSTRUCTIONS).0)
+        Self(self.0 & (Self::CONTEXT | Self::WORK | Self::INSTRUCTIONS | Self::RUNTIMES).0)
     }
 
     #[inline(always)]

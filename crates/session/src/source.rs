@@ -129,7 +129,11 @@ impl Running {
         for Claim { collection, .. } in self.0.list.iter().filter(|claim| !is_resting || !claim.is_recorders)
         {
             match *collection {
-                Collection::Ranges | Collection::CallStacks | Collection::CpuSamples | Collection::Waits => {}
+                Collection::Ranges
+                | Collection::CallStacks
+                | Collection::CpuSamples
+                | Collection::Waits
+                | Collection::Runtimes => {}
                 Collection::ApiTrace(scope) => demand.calls = demand.calls.max(Some(scope)),
                 Collection::Timestamps(graphs) => {
                     (demand.calls, demand.work) = (demand.calls.max(Some(ApiScope::Essential)), Some(graphs));

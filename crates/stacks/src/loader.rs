@@ -70,6 +70,12 @@ pub fn are_defined_together(names: &[&str]) -> bool {
     images(&memory).any(|image| names.iter().all(|name| image.variable(name.as_bytes(), &memory).is_some()))
 }
 
+/// Whether the library that holds `address` defines it, itself.
+pub fn is_defined_beside(address: usize, name: &str) -> bool {
+    let memory = Checked::default();
+    find(address, &memory).is_some_and(|found| found.image.variable(name.as_bytes(), &memory).is_some())
+}
+
 pub(crate) fn find(address: usize, memory: &impl Memory) -> Option<Found> {
     const UNRESOLVED: usize = 1;
     static FIND_OBJECT: AtomicUsize = AtomicUsize::new(UNRESOLVED);

@@ -9,9 +9,10 @@ use lanescope_model::{IdSpace, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Task};
 
 pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const INFO_NAME: &str = "part.json";
 const FORMAT_NAME: &str = "lanescope";
 /// A command line can reach 2 MiB; nothing else in these files is large.
 const MAX_JSON_BYTES: u64 = 16 << 20;
@@ -64,6 +65,8 @@ pub struct PartInfo {
     pub metrics: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<Imported>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
 }
 
 /// Where a part came from, if another profiler recorded it.
@@ -86,12 +89,15 @@ pub struct Imported {
 
 /// Makes an empty recording. The folder may exist if it is empty.
 pub fn create(path: &Path) -> Result<(), Error> {
-    let is_empty = || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
-    if path.symlink_metadata().is_ok() && !is_empty() {
+    if !is_free(path) {
         return Err(Error::Exists(path.into()));
     }
     fs::create_dir_all(path).map_err(Error::io(path))?;
     create_within(path)
+}
+
+pub(crate) fn is_free(path: &Path) -> bool {
+    path.symlink_metadata().is_err() || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
 
 /// Makes an empty recording in a folder that may hold other files.
@@ -111,6 +117,11 @@ pub fn is_recording(path: &Path) -> bool {
 /// Whether it is a recording, or what is left of one.
 pub fn has_parts(path: &Path) -> bool {
     is_recording(path) || !parts(path).is_empty()
+}
+
+/// What the parts say of themselves, by number, with no table read. One that is damaged says nothing.
+pub fn describe_parts(path: &Path) -> BTreeMap<u32, PartInfo> {
+    parts(path).iter().map(|part| (part.number, read_json(&part.info()).unwrap_or_default())).collect()
 }
 
 /// Whether a recorder is writing to it now, as far as the file system's locks can tell.
@@ -163,13 +174,17 @@ impl PartFolder {
     }
 
     pub(crate) fn create(recording: &Path, number: u32) -> Result<Self, Error> {
-        let path = recording.join("parts").join(number.to_string());
-        fs::create_dir(&path).map_err(Error::io(&path))?;
-        Ok(Self { number, path })
+        let part = Self::at(recording, number);
+        fs::create_dir(&part.path).map_err(Error::io(&part.path))?;
+        Ok(part)
+    }
+
+    pub(crate) fn at(recording: &Path, number: u32) -> Self {
+        Self { number, path: recording.join("parts").join(number.to_string()) }
     }
 
     pub(crate) fn info(&self) -> PathBuf {
-        self.path.join("part.json")
+        self.path.join(INFO_NAME)
     }
 
     pub(crate) fn journal(&self) -> PathBuf {

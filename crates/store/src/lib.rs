@@ -8,11 +8,13 @@ mod code;
 mod error;
 mod folder;
 mod group;
+mod job;
 mod journal;
 mod part_writer;
 mod recording;
 mod ring;
 mod scan;
+mod shift;
 mod snapshot;
 mod tables;
 
@@ -20,10 +22,12 @@ pub use bulk_writer::BulkWriter;
 pub use code::{CodeFolder, digest};
 pub use error::Error;
 pub use folder::{
-    FORMAT_VERSION, Imported, PartInfo, control_path, create, create_within, has_parts, is_being_written,
-    is_recording,
+    FORMAT_VERSION, Imported, PartInfo, control_path, create, create_within, describe_parts, has_parts,
+    is_being_written, is_recording,
 };
+pub use job::{Task, forget_jobs};
 pub use part_writer::PartWriter;
 pub use recording::{Damage, Recording};
 pub use scan::{Order, Query, Rows};
+pub use shift::{Shift, Shifts};
 pub use snapshot::Snapshot;

@@ -81,7 +81,10 @@ impl PartWriter {
 
     /// With a window, it keeps only about that much of the past, as long as [`Self::turn`] is called.
     pub fn begin_keeping(path: &Path, info: PartInfo, window_ns: Option<i64>) -> Result<Self, Error> {
-        let folder = PartFolder::claim(path)?;
+        let folder = match &info.task {
+            Some(task) => PartFolder::create(path, task.part(info.pass))?,
+            None => PartFolder::claim(path)?,
+        };
         write_json(&folder.info(), &info)?;
         let start = || {
             let file = File::create_new(folder.journal())?;

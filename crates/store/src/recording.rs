@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use lanescope_model::{Batch, Catalog, Cell, IdSpace, PerTable, Shape, Table};
+use lanescope_model::{Batch, Catalog, Cell, IdSpace, PerTable, Schema, Shape, Table};
 
 use crate::folder::{self, PartFolder};
 use crate::group::{Bounds, Columns};
 use crate::journal::{self, Decoded, Journal, Place};
 use crate::tables::TableFile;
-use crate::{CodeFolder, Error, PartInfo};
+use crate::{CodeFolder, Error, PartInfo, Shift, Shifts};
 
 /// A file, or a piece of one, that could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,12 +50,16 @@ pub(crate) struct Group {
     pub(crate) bounds: Bounds,
     pub(crate) rows: usize,
     source: Source,
+    pub(crate) part: u32,
+    shift: Option<Shift>,
 }
 
 /// Names and entities are held in memory; events are read a group at a time.
 pub struct Recording {
     pub code: CodeFolder,
     parts: BTreeMap<u32, PartInfo>,
+    is_whole: bool,
+    shifts: Shifts,
     catalog: Catalog,
     groups: PerTable<Vec<Group>>,
     /// By file and the number of the group, so that reading a group twice counts it once.
@@ -64,13 +68,20 @@ pub struct Recording {
 
 impl Recording {
     pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::open_parts(path, None)
+    }
+
+    /// All of them, or those with these numbers.
+    pub fn open_parts(path: &Path, numbers: Option<&[u32]>) -> Result<Self, Error> {
         let manifest_problem = folder::check_manifest(path)?;
-        let (parts, catalog, groups, damage) = Default::default();
-        let mut recording = Self { code: CodeFolder::of(path), parts, catalog, groups, damage };
+        let mut recording =
+            Self { is_whole: numbers.is_none(), ..Self::of_journals(CodeFolder::of(path), Vec::new()) };
         if let Some(problem) = manifest_problem {
             recording.note(&folder::manifest_path(path), 0, &problem, 0);
         }
-        folder::parts(path).iter().for_each(|part| recording.add_part(part));
+        let chosen =
+            numbers.map(|numbers| numbers.iter().map(|&number| PartFolder::at(path, number)).collect());
+        chosen.unwrap_or_else(|| folder::parts(path)).iter().for_each(|part| recording.add_part(part));
         if recording.parts.is_empty() {
             return Err(match std::fs::read_dir(path.join("parts")) {
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Error::io(path)(cause),
@@ -82,8 +93,8 @@ impl Recording {
 
     /// The rows and the catalog of one part.
     pub(crate) fn of_journals(code: CodeFolder, journals: Vec<JournalFile>) -> Self {
-        let (parts, catalog, groups, damage) = Default::default();
-        let mut recording = Self { code, parts, catalog, groups, damage };
+        let (parts, shifts, catalog, groups, damage) = Default::default();
+        let mut recording = Self { code, parts, is_whole: true, shifts, catalog, groups, damage };
         journals.into_iter().for_each(|journal| recording.add_journal(journal));
         recording
     }
@@ -106,6 +117,51 @@ impl Recording {
         &self.parts
     }
 
+    /// False if only some of its parts were opened.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    /// From here on all times are on one clock. Call it once.
+    pub fn align(&mut self, shifts: Shifts) {
+        let parts = &mut self.parts;
+        let of = |part: u32| shifts.get(&parts.get(&part)?.host).copied();
+        for group in self.groups.iter_mut().flatten() {
+            group.shift = of(group.part);
+            let Bounds { least_start, greatest_end, .. } = &mut group.bounds;
+            group.shift.inspect(|shift| {
+                [*least_start, *greatest_end] = [*least_start, *greatest_end].map(|ns| shift.apply(ns))
+            });
+        }
+        let mut moved = Batch::default();
+        for table in [Table::Processes, Table::Tracks, Table::RawTraces] {
+            moved.cells_mut(table).extend(self.catalog.all_cells(table));
+            for row in moved.cells_mut(table).chunks_exact_mut(table.schema().width()) {
+                let shift = of(IdSpace::part_of(row[0])).unwrap_or_default();
+                (0..)
+                    .zip(row)
+                    .for_each(|(position, cell)| shift.apply_to_cell(table.schema(), position, cell));
+            }
+        }
+        self.catalog.absorb(&moved);
+        for part in parts.values_mut() {
+            let shift = shifts.get(&part.host).copied().unwrap_or_default();
+            (part.start_ns, part.end_ns) =
+                (shift.apply(part.start_ns), part.end_ns.map(|ns| shift.apply(ns)));
+        }
+        self.shifts = shifts;
+    }
+
+    /// Empty unless it has been aligned.
+    pub fn shifts(&self) -> &Shifts {
+        &self.shifts
+    }
+
+    /// The same for parts whose times can be compared.
+    pub fn clock_of<'a>(&self, part: &'a PartInfo) -> &'a str {
+        if self.shifts.contains_key(&part.host) { "" } else { &part.host }
+    }
+
     /// The one that gave out this id.
     pub fn part_of(&self, id: impl Cell) -> Option<&PartInfo> {
         self.parts.get(&IdSpace::part_of(id))
@@ -123,23 +179,23 @@ impl Recording {
 
     /// The time for which a part's host was being recorded.
     pub fn span_around(&self, part: &PartInfo) -> Option<Range<i64>> {
-        let runs = self.runs().into_iter().filter(|(host, _)| *host == part.host);
+        let runs = self.runs().into_iter().filter(|(host, _)| *host == self.clock_of(part));
         runs.map(|(_, span)| span).find(|span| span.end >= part.start_ns)
     }
 
-    /// By host, since hosts' clocks need not agree. Between two windows, nothing was recorded.
+    /// By clock, since hosts' need not agree. Between two windows, nothing was recorded.
     fn runs(&self) -> Vec<(&str, Range<i64>)> {
         let (mut parts, mut runs) = (Vec::from_iter(self.timed_parts()), Vec::<(&str, Range<i64>)>::new());
-        parts.sort_by_key(|part| (&part.host, part.start_ns));
+        parts.sort_by_key(|part| (self.clock_of(part), part.start_ns));
         for part in parts {
             let (span, is_window) =
                 (hull([part].into_iter()), part.imported.as_ref().is_some_and(|file| file.is_window));
             match runs
                 .last_mut()
-                .filter(|(host, last)| *host == part.host && (!is_window || span.start <= last.end))
+                .filter(|(host, last)| *host == self.clock_of(part) && (!is_window || span.start <= last.end))
             {
                 Some((_, last)) => last.end = last.end.max(span.end),
-                None => runs.push((&part.host, span)),
+                None => runs.push((self.clock_of(part), span)),
             }
         }
         runs
@@ -185,6 +241,10 @@ impl Recording {
     /// A damaged group gives no rows.
     pub(crate) fn load(&self, table: Table, index: usize, positions: &[usize]) -> Columns {
         let (group, schema) = (&self.groups(table)[index], table.schema());
+        let with_start = group.shift.map(|_| {
+            [positions, &[Schema::START][usize::from(positions.contains(&Schema::START))..]].concat()
+        });
+        let positions = with_start.as_deref().unwrap_or(positions);
         let (path, loaded) = match &group.source {
             Source::Parquet(file, number) => (&file.path, file.load(*number, schema, positions)),
             Source::Journal(file, place) => {
@@ -197,7 +257,10 @@ impl Recording {
                 (&file.1, loaded)
             }
         };
-        loaded.inspect_err(|error| self.note(path, index, error, group.rows)).unwrap_or_default()
+        let mut columns =
+            loaded.inspect_err(|error| self.note(path, index, error, group.rows)).unwrap_or_default();
+        group.shift.inspect(|shift| shift.apply_to_columns(schema, &mut columns));
+        columns
     }
 
     fn note(&self, path: &Path, group: usize, cause: &io::Error, lost_rows: usize) {
@@ -210,6 +273,13 @@ impl Recording {
         let described = folder::read_json::<PartInfo>(&folder.info());
         let described = described.inspect_err(|error| self.note(&folder.info(), 0, error, 0)).ok();
         let mut info = described.clone().unwrap_or_default();
+        if let Some(task) = info.task.as_ref().filter(|task| task.staged.is_some()) {
+            match task.reachable().filter(|_| task.number == folder.number) {
+                Some(staged) => self.add_part(&PartFolder::at(staged, task.number)),
+                None => _ = self.parts.insert(folder.number, info),
+            }
+            return;
+        }
         let existing: Vec<_> =
             Table::ALL.iter().copied().filter(|&table| folder.table(table).exists()).collect();
         match &info.tables {
@@ -238,6 +308,9 @@ impl Recording {
             None => existing.into_iter().for_each(|table| self.add_table(folder, table, None)),
         }
 
+        for (groups, known) in self.groups.iter_mut().zip(known) {
+            groups[known..].iter_mut().for_each(|group| group.part = folder.number);
+        }
         let bounds = || {
             self.groups
                 .iter()
@@ -263,6 +336,8 @@ impl Recording {
                 bounds,
                 rows,
                 source: Source::Journal(file.clone(), place),
+                part: 0,
+                shift: None,
             });
         }
         if let bytes @ 1.. = journal.damaged_bytes {
@@ -284,7 +359,13 @@ impl Recording {
             let rows = file.rows(number);
             if table.schema().shape != Shape::Entity {
                 let source = Source::Parquet(file.clone(), number);
-                self.groups[table as usize].push(Group { bounds: entry.bounds, rows, source });
+                self.groups[table as usize].push(Group {
+                    bounds: entry.bounds,
+                    rows,
+                    source,
+                    part: 0,
+                    shift: None,
+                });
                 continue;
             }
             match load_entities(&file, number, table) {

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use lanescope_model::{NULL, Row, Schema, Shape, Table, TrackId};
 
-use crate::Recording;
 use crate::group::{Bounds, Columns};
+use crate::{PartInfo, Recording};
 
 /// What is left unset selects everything.
 #[derive(Clone, Debug, Default)]
@@ -134,6 +134,26 @@ impl Recording {
         Rows { table, query, positions, groups, columns, next: 0, row }
     }
 
+    /// Finds the damage in these tables, without decoding them.
+    pub fn check(&self, tables: &[Table]) {
+        for &table in tables {
+            (0..self.groups(table).len()).for_each(|index| _ = self.load(table, index, &[]));
+        }
+    }
+
+    /// Each part's first row, for a table that has no tracks to tell the parts apart by.
+    pub fn first_rows<R: Row>(&self) -> impl Iterator<Item = (&PartInfo, R)> {
+        let (groups, width) = (self.groups(R::TABLE), R::TABLE.schema().width());
+        let firsts =
+            (0..groups.len()).filter(|&index| index == 0 || groups[index - 1].part != groups[index].part);
+        firsts.filter_map(move |index| {
+            let (columns, mut row) =
+                (self.load(R::TABLE, index, &Vec::from_iter(0..width)), vec![NULL; width]);
+            (columns.rows > 0).then(|| columns.fill(0, &mut row))?;
+            Some((self.parts().get(&groups[index].part)?, R::from_cells(&row)))
+        })
+    }
+
     /// The middle of `window` by rows, with about `rows` of these tables in it. Only whole groups are counted.
     pub fn middle(&self, tables: &[Table], window: Range<i64>, rows: u64) -> Range<i64> {
         let query = Query { window: Some(window.clone()), ..Query::default() };
@@ -257,7 +277,7 @@ impl Merge<'_> {
 
     fn open(&mut self, group: usize) {
         let schema = self.table.schema();
-        let columns = self.recording.load(self.table, group, &self.query.positions(schema, true));
+        let mut columns = self.recording.load(self.table, group, &self.query.positions(schema, true));
         let (mut remaining, mut times) = (Vec::with_capacity(columns.rows), [NULL; 3]);
         let timing = Vec::from_iter(columns.loaded.iter().filter(|(position, _)| *position < times.len()));
         for index in (0..columns.rows).rev() {
@@ -268,6 +288,14 @@ impl Merge<'_> {
         }
         // A stable sort, because it merges the runs that the tracks already form.
         remaining.sort_by_key(|&(key, _)| Reverse(key));
+        // A short window on a job of many ranks has a group of each open.
+        if remaining.len() < columns.rows / 2 {
+            columns
+                .loaded
+                .iter_mut()
+                .for_each(|(_, cells)| *cells = remaining.iter().map(|&(_, index)| cells[index]).collect());
+            remaining = (0..).zip(&remaining).map(|(index, &(key, _))| (key, index)).collect();
+        }
         if let Some(&(key, _)) = remaining.last() {
             self.heads.push(Reverse((key, self.cursors.len())));
             self.cursors.push(Cursor { columns, remaining });

@@ -34,7 +34,15 @@ pub fn tool(name: &str) -> Option<PathBuf> {
 /// False, and a skip, if the program is not on `PATH`. In CI that is a failure.
 pub fn has_program(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_there = std::env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    is_installed(std::env::split_paths(&path).any(|folder| folder.join(name).is_file()), name)
+}
+
+/// As [`has_program`], for a file of the package that is named.
+pub fn has_file(path: &Path, package: &str) -> bool {
+    is_installed(path.exists(), package)
+}
+
+fn is_installed(is_there: bool, name: &str) -> bool {
     if !is_there {
         assert!(std::env::var_os("CI").is_none(), "CI must install {name}");
         skip(name);

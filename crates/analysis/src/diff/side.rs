@@ -245,8 +245,7 @@ impl<'a> Side<'a> {
             {
                 add(reaping_ns.entry(process.id).or_default(), wait.duration_ns);
             }
-            if let Some(batch) = self.batch(wait.track, wait.start_ns).filter(|_| wait.kind != WaitKind::Gpu)
-            {
+            if let Some(batch) = self.batch(wait.track, wait.start_ns).filter(|_| !wait.kind.may_spin()) {
                 let (tally, waiters) = tallies.entry((wait.name, wait.stack)).or_default();
                 tally.add(batch, wait.duration_ns);
                 waiters.insert(wait.track);

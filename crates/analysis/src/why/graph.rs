@@ -10,7 +10,7 @@ use lanescope_model::{Catalog, PathId};
 use super::mixtures::Mixtures;
 use crate::gpu_time::Class;
 use crate::times::add;
-use crate::{NodeId, Stacks};
+use crate::{Communication, NodeId, Stacks};
 
 /// The place of an act, a lane, traits or a mixture in its list.
 pub(super) type Index = u32;
@@ -96,6 +96,7 @@ pub(super) struct Lane {
     /// Their ends never go back.
     pub(super) acts: Vec<Index>,
     pub(super) launches: bool,
+    pub(super) rank: Option<i64>,
     /// The thread that it runs backward passes for.
     pub(super) client: Option<Index>,
 }
@@ -131,6 +132,9 @@ pub(super) struct Graph<'a> {
     pub(super) last_acts: Vec<Index>,
     /// The share of the time inside launching calls that samples found in the profiler.
     pub(super) overhead_in_calls: f64,
+    /// Of each communication kernel that was matched: its lane, its start, and how long it waited for other GPUs.
+    pub(super) gpu_waits: Vec<(Index, i64, i64)>,
+    pub(super) communication: Option<Communication>,
 }
 
 impl Graph<'_> {

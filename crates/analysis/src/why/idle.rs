@@ -146,6 +146,13 @@ fn explain<'g>(
         let binding = graph.binding(work).filter(|edge| work.start - edge.at <= LONGEST_LAG_NS);
         let cause = match binding {
             None => IdleCause::Unknown,
+            Some(edge)
+                if edge.at > gap.start
+                    && graph.traits_of(work).deed == Deed::Work(Class::Communication)
+                    && graph.traits_of(work).follows =>
+            {
+                IdleCause::AnotherRank
+            }
             Some(edge) if edge.at > gap.start => IdleCause::AnotherGpu,
             // With no launch, it is not known to have been queued.
             Some(_) if work.detail == NONE => IdleCause::Unknown,

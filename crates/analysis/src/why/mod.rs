@@ -12,10 +12,12 @@ mod path;
 mod places;
 mod replay;
 mod steps;
+mod straggler;
 mod walk;
 mod what_if;
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub use findings::{Fault, Finding, Judged};
@@ -28,6 +30,7 @@ pub use places::{Place, PlaceTime};
 use regex_lite::Regex;
 use serde::Serialize;
 pub use steps::{Excess, StepSource, StepTimes};
+pub use straggler::{RankTime, Straggler};
 pub use what_if::{Speedup, WhatIf};
 
 use self::findings::Case;
@@ -38,7 +41,7 @@ use self::replay::{Change, Scope};
 use self::steps::Steps;
 use self::walk::Part;
 use crate::pauses::Pauses;
-use crate::{MeasuredKernel, counters, incompleteness, metrics_of};
+use crate::{Communication, HostClock, MeasuredKernel, counters, incompleteness, job, metrics_of};
 
 /// The most calls, waits and GPU work that are taken on at once, which is about 12 GB.
 const MAX_EVENTS: u64 = 200_000_000;
@@ -81,6 +84,12 @@ pub struct Why {
     pub ranges: Vec<PathRange>,
     pub inferred_links: u64,
     pub gpu_idle: Vec<Idle>,
+    /// The path's time on each rank.
+    pub ranks: Vec<RankTime>,
+    pub straggler_rank: Option<i64>,
+    pub straggler: Option<Straggler>,
+    pub communication: Option<Communication>,
+    pub clocks: Vec<HostClock>,
     pub warnings: Vec<String>,
 }
 
@@ -100,7 +109,7 @@ pub struct PathSlice<'a> {
     pub name: &'a str,
 }
 
-/// One host's run, or a part of it.
+/// The run on one clock, or a part of it.
 struct Run {
     window: Range<i64>,
     tracks: BTreeSet<TrackId>,
@@ -116,11 +125,12 @@ impl Run {
             asked.as_ref().map_or(span.clone(), |it| span.start.max(it.start)..span.end.min(it.end))
         };
         let runs = recording.timed_parts().filter(is_undistorted);
-        let runs =
-            Vec::from_iter(runs.filter_map(|part| Some((&part.host, clip(recording.span_around(part)?)))));
+        let runs = Vec::from_iter(
+            runs.filter_map(|part| Some((recording.clock_of(part), clip(recording.span_around(part)?)))),
+        );
         let (host, whole) =
             runs.iter().rev().max_by_key(|(_, span)| span.end.saturating_sub(span.start))?.clone();
-        let is_its = |part: &PartInfo| is_undistorted(&part) && part.host == *host;
+        let is_its = |part: &PartInfo| is_undistorted(&part) && recording.clock_of(part) == host;
         let tracks = recording.catalog().all::<Track>().map(|track| track.id);
         let tracks = tracks.filter(|&track| recording.part_of(track).is_some_and(is_its)).collect();
         let mut window = Pauses::read(recording).of_all.longest_outside(whole.clone())?;
@@ -205,21 +215,28 @@ pub fn why(recording: &Recording, question: &Question) -> Result<Why, Refusal> {
     let (span, predicted_ns) =
         (scope.span(graph), question.what_if.predict(graph, scope, unprofiled.clone())?);
     let describe = || {
-        let mut trail = Trail::default();
-        let path = Path::of(graph, scope, purposes, |piece| trail.add(graph, piece));
+        let (mut trail, mut by_rank) = (Trail::default(), BTreeMap::new());
+        let path = Path::of(graph, scope, purposes, |piece| {
+            trail.add(graph, piece);
+            graph.lane_of(piece.act).rank.inspect(|&rank| *by_rank.entry(rank).or_default() += piece.ns());
+        });
+        let mut ranks = Vec::from_iter(by_rank.into_iter().map(|(rank, ns)| RankTime { rank, ns }));
+        ranks.sort_by_key(|row| Reverse(row.ns));
         let ranges = trail.ranges(graph, recording, steps.as_ref().map(|steps| &*steps.name));
         (
             path,
             ranges,
+            ranks,
             idle::Idleness::of(graph, span.clone(), purposes).rows(graph),
             replay::unprofiled_ns(graph, scope, unprofiled),
         )
     };
     let judge = || study.verdict(step.as_ref(), &counters::measured(recording, &metrics_of(recording)));
-    let (verdict, (path, ranges, gpu_idle, unprofiled_ns)) = cores::both(judge, describe);
+    let (verdict, (path, ranges, ranks, gpu_idle, unprofiled_ns)) = cores::both(judge, describe);
     let explained = path.times.iter().filter(|row| row.0.0 != PathKind::Unexplained);
     let mut lines = places::by_own_place(&graph.stacks, explained.map(|&(_, node, ns)| (node, ns)));
     lines.retain(|line| line.place.file.is_some());
+    let straggler = straggler::find(graph, purposes, span.clone(), recording.is_imported());
     Ok(Why {
         start_ns: (graph.window.start + span.start).saturating_sub(recording.span_ns().start),
         path_ns: span.end - span.start,
@@ -231,6 +248,11 @@ pub fn why(recording: &Recording, question: &Question) -> Result<Why, Refusal> {
         ranges,
         inferred_links: path.inferred_links,
         gpu_idle,
+        ranks,
+        straggler_rank: straggler.as_ref().map(|it| it.rank),
+        straggler,
+        communication: graph.communication,
+        clocks: job::describe_clocks(recording),
         warnings: [incompleteness(recording), run.notes].concat(),
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range as Span;
 
 use lanescope_model::NameId;
-use lanescope_model::rows::{Range, RangeKind, Role};
+use lanescope_model::rows::{Range, RangeKind, Role, WaitKind};
 use lanescope_store::{Order, Query, Recording};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -78,6 +78,7 @@ pub(super) fn sort(graph: &Graph, piece: &Piece) -> Sort {
     let latency = |name| (PathKind::Latency, Some(name));
     match (piece.part, traits.deed) {
         (Part::Run, _) => (PathKind::Cpu, None),
+        (_, Deed::Wait(WaitKind::Mpi)) => (PathKind::Communication, None),
         (Part::Own, Deed::Work(Class::Compute)) => (PathKind::Kernel, None),
         (Part::Own, Deed::Work(Class::Communication)) => (PathKind::Communication, None),
         (Part::Own, Deed::Work(Class::Copy)) => (PathKind::Copy, None),
@@ -156,10 +157,6 @@ impl Path {
         let mut times = tally.finish(&graph.mixtures);
         times.iter_mut().for_each(|(sort, node, _)| *sort = refine(*sort, purposes[node.0]));
         Self { times, inferred_links }
-    }
-
-    pub(super) fn ns(&self, kind: PathKind) -> i64 {
-        self.times.iter().filter(|row| row.0.0 == kind).map(|row| row.2).sum()
     }
 
     /// By the innermost function, or with `by_origin` by the one that the user knows.

@@ -11,7 +11,11 @@ use crate::{CodeKind, Function, NodeId, Stacks, base_name};
 
 pub(super) const UNEXPLAINED: &str = "(unexplained)";
 
-const SPINNERS: [&str; 12] = [
+const SPINNERS: [&str; 16] = [
+    "MPI_Test",
+    "PMPI_Test",
+    "MPI_Iprobe",
+    "PMPI_Iprobe",
     "pthread_spin_lock",
     "sched_yield",
     "__sched_yield",

@@ -6,6 +6,7 @@ use lanescope_model::rows::{Role, WaitKind};
 
 use super::graph::{Act, Deed, Edge, Graph, Index, LONGEST_LAG_NS, Link, NONE};
 use super::places::Purpose;
+use crate::gpu_time::Class;
 use crate::hints::NODE_COST_NS;
 
 /// These are for an edge that did not hold its act up, whose lag was therefore not seen. They are an H100's.
@@ -33,6 +34,8 @@ pub(super) struct Change {
     /// By traits.
     pub(super) effects: Vec<Effect>,
     pub(super) has_free_launches: bool,
+    /// A rank, and the share of its time outside communication that is left.
+    pub(super) hastened: Option<(i64, f64)>,
     /// Taken off the gap between two nodes of a graph.
     node_cost_ns: i64,
     is_of_import: bool,
@@ -45,6 +48,7 @@ impl Change {
             keeps: vec![1.0; graph.stacks.node_count()],
             effects: vec![Effect { keeps: 1.0, is_freed: false }; graph.traits.len()],
             has_free_launches: false,
+            hastened: None,
             node_cost_ns: if is_of_import { 0 } else { NODE_COST_NS as i64 },
             is_of_import,
         };
@@ -117,7 +121,19 @@ impl Replay<'_> {
     fn effect(&self, act: &Act) -> Effect {
         let effect = self.change.effects[act.traits as usize];
         let is_free = self.change.has_free_launches && self.graph.traits_of(act).is_launch();
-        if is_free { Effect { keeps: 0.0, ..effect } } else { effect }
+        let communicates = matches!(
+            self.graph.traits_of(act).deed,
+            Deed::Wait(WaitKind::Mpi) | Deed::Work(Class::Communication)
+        );
+        let keeps = if communicates { effect.keeps } else { effect.keeps * self.rank_keeps(act) };
+        Effect { keeps: if is_free { 0.0 } else { keeps }, ..effect }
+    }
+
+    fn rank_keeps(&self, act: &Act) -> f64 {
+        self.change
+            .hastened
+            .filter(|&(rank, _)| self.graph.lane_of(act).rank == Some(rank))
+            .map_or(1.0, |(_, keeps)| keeps)
     }
 
     fn scaled(&self, span: Range<i64>, keeps: f64) -> i64 {
@@ -168,7 +184,7 @@ impl Replay<'_> {
                     _ if self.change.has_free_launches && graph.is_dispatching(act) => 0.0,
                     mixture => self.run_keeps.get(mixture as usize).map_or(1.0, |&keeps| keeps.into()),
                 };
-                self.ends[previous as usize] + self.scaled(graph.run_of(act), keeps)
+                self.ends[previous as usize] + self.scaled(graph.run_of(act), keeps * self.rank_keeps(act))
             }
         };
         let tail = act.end - binding.map_or(act.start, |edge| edge.at.min(act.end));
@@ -184,7 +200,11 @@ impl Replay<'_> {
         if is_unknown || !effect.is_freed {
             graph.for_each_edge(act, |edge| {
                 let is_binding = binding.is_some_and(|it| it.from == edge.from);
-                end = end.max(self.released(edge, act.end, is_binding, WAKE_LAG_NS));
+                // What follows the other rank's arrival is the transfer.
+                let is_transfer = is_binding && traits.deed == Deed::Wait(WaitKind::Mpi);
+                let saved =
+                    if is_transfer { tail - self.scaled(act.end - tail..act.end, effect.keeps) } else { 0 };
+                end = end.max(self.released(edge, act.end, is_binding, WAKE_LAG_NS) - saved);
             });
         }
         // Two threads met at the GIL by chance. Had this one come sooner, it would not have waited for that one.

@@ -82,6 +82,7 @@ fn recording() -> Finding {
         let (program, arguments) = (&"/bin/sh".into(), &["-c".into(), ":".into()]);
         let (settings, buffer_bytes) = (Settings::default(), 64 << 20);
         let plan = Plan {
+            task: None,
             runs: &[],
             metrics: &[],
             warnings: &[],

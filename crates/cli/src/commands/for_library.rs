@@ -16,11 +16,14 @@ pub(crate) enum Command {
     /// For a function of the code object on standard input, print what is missing, and then each instruction's
     /// offset, text, file and line. Each of those ends with a zero byte
     Disassemble { symbol: String },
+    #[command(subcommand)]
+    Share(super::shares::Step),
 }
 
 pub(crate) fn run(command: &Command) -> Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout().lock());
     match command {
+        Command::Share(step) => super::shares::run(step, io::stdin().lock(), &mut out)?,
         Command::Path => {
             let file = AgentFile::install(AGENT).ok().filter(AgentFile::outlives_recorder);
             let file = file.context(

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, bail};
 use clap::{ValueEnum, value_parser};
 use lanescope_model::{ApiScope, GraphDetail, Settings};
 use lanescope_recorder::{Outcome, Plan, Run, Steering};
-use lanescope_store::{Error, create, is_being_written, is_recording};
 use lanescope_system::Counter;
-use tempfile::TempDir;
 
+use super::destination::Destination;
+use super::job::{self, Member};
 use crate::text::{self, Style};
 use crate::{AGENT, tell};
 
@@ -40,12 +40,16 @@ pub(crate) struct Arguments {
     /// Do not record where threads wait on the host
     #[arg(long)]
     no_waits: bool,
+    /// Do not trace MPI, NCCL, OpenMP or Kokkos
+    #[arg(long)]
+    no_runtimes: bool,
     /// Count these for each thread [default: cycles,instructions,cache-misses,branch-misses]
     #[arg(long, value_name = "LIST", value_delimiter = ',', num_args = 0.., require_equals = true)]
     cpu_counters: Option<Vec<Counter>>,
     /// The memory between the program and the recorder; each thread that records holds 16 KiB of it
-    #[arg(long, value_name = "MIB", default_value_t = 64, value_parser = value_parser!(u32).range(1..=16384))]
-    buffer_size: u32,
+    /// [default: 64, or 16 for each rank of a job]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=16384))]
+    buffer_size: Option<u32>,
     /// Leave LD_PRELOAD alone; CUDA and NVTX are still recorded, but no samples, waits or ROCTx
     #[arg(long, conflicts_with = "sampling")]
     no_preload: bool,
@@ -64,6 +68,8 @@ pub(crate) struct Arguments {
     counting: super::counting::Arguments,
     #[command(flatten)]
     inspection: super::inspection::Arguments,
+    #[command(flatten)]
+    job: job::Arguments,
 }
 
 impl Arguments {
@@ -93,17 +99,23 @@ enum Graphs {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.parent {
-        return with_plan(arguments, |plan| match plan.runs {
+        return with_plan(arguments, None, |plan| match plan.runs {
             [_, _, ..] => bail!("these flags need several runs, and a program cannot run itself again"),
             _ => Ok(lanescope_recorder::record_parent(plan)?),
         })
         .map(|_| ExitCode::SUCCESS);
     }
-    let (recording, outcome) = make(arguments)?;
+    job::warn_if_remote(Path::new(&arguments.command[0]));
+    let join = |task| {
+        lanescope_recorder::step_behind();
+        arguments.job.join(task, arguments.output.as_deref(), arguments.force, &arguments.command)
+    };
+    let member = arguments.job.task().map(join).transpose().map_err(|error| run_anyway(arguments, error))?;
+    let (recording, outcome) = make_as(arguments, member.as_ref())?;
 
     // The program has run, so its status is ours whatever happens now.
-    if !arguments.quiet && !outcome.outran {
-        print_summary(&recording);
+    if !outcome.outran {
+        conclude(arguments, member.as_ref(), &recording);
     }
     if let Some(cause) = outcome.skipped {
         tell(format_args!("warning: the program was not run again: {cause}"));
@@ -113,6 +125,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     outcome.ending.pass_on_interrupt();
     Ok(outcome.ending.status().into())
+}
+
+/// Whether it has printed the summary.
+fn conclude(arguments: &Arguments, member: Option<&Member>, recording: &Path) -> bool {
+    let finished = member.map_or(Some(recording), |member| member.publish(arguments.quiet));
+    finished.filter(|_| !arguments.quiet).map(print_summary).is_some()
 }
 
 fn print_summary(recording: &Path) {
@@ -132,17 +150,23 @@ fn print_summary(recording: &Path) {
     if !summary.standstill.threads.is_empty() {
         tell(format_args!("for where each thread stood: lanescope report {path} --stacks"));
     }
+    if summary.job.ranks.len() > 1 {
+        tell(format_args!("for the path across ranks, and the straggler: lanescope why {path}"));
+    }
     tell(format_args!("for the call tree: lanescope report {path} --tree"));
     tell(format_args!("for a timeline: lanescope export {path} --format perfetto -o trace.pftrace"));
 }
 
 /// Runs the program, and gives the path of its recording.
 pub(super) fn make(arguments: &Arguments) -> Result<(PathBuf, Outcome)> {
-    let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
+    make_as(arguments, None)
+}
+
+fn make_as(arguments: &Arguments, member: Option<&Member>) -> Result<(PathBuf, Outcome)> {
     let record = |plan: &Plan| {
         let path = text::quoted(&plan.recording.to_string_lossy());
         match &plan.steering {
-            _ if arguments.quiet => {}
+            _ if arguments.quiet || plan.task.as_ref().is_some_and(|task| task.number > 0) => {}
             _ if plan.runs.len() > 1 => tell(format_args!("the program will run {} times", plan.runs.len())),
             Steering { starts_paused: true, delay: None, capture: None, .. } => {
                 tell(format_args!("paused; to begin: lanescope ctl {path} start"))
@@ -154,38 +178,48 @@ pub(super) fn make(arguments: &Arguments) -> Result<(PathBuf, Outcome)> {
         }
         Ok(lanescope_recorder::record(plan)?)
     };
-    match with_plan(arguments, record) {
-        // A job may have queued for hours, and is not to fail for the profiler's sake.
-        Err(error) if error.downcast_ref().is_some_and(lanescope_recorder::Error::is_lack_of_room) => {
-            tell(format_args!("warning: {error:#}; the program runs unrecorded"));
-            Err(lanescope_recorder::run_unrecorded(program, program_arguments).into())
-        }
-        result => result,
+    with_plan(arguments, member, record).map_err(|error| {
+        member.inspect(|member| member.leave());
+        run_anyway(arguments, error)
+    })
+}
+
+/// A job may have queued for hours, and is not to fail for the profiler's lack of room.
+fn run_anyway(arguments: &Arguments, error: anyhow::Error) -> anyhow::Error {
+    if !error.downcast_ref().is_some_and(lanescope_recorder::Error::is_lack_of_room) {
+        return error;
     }
+    tell(format_args!("warning: {error:#}; the program runs unrecorded"));
+    lanescope_recorder::run_unrecorded(&arguments.command[0], &arguments.command[1..]).into()
 }
 
 /// Makes an empty recording for `record` to fill, and gives its path.
-fn with_plan<T>(arguments: &Arguments, record: impl FnOnce(&Plan) -> Result<T>) -> Result<(PathBuf, T)> {
+fn with_plan<T>(
+    arguments: &Arguments,
+    member: Option<&Member>,
+    record: impl FnOnce(&Plan) -> Result<T>,
+) -> Result<(PathBuf, T)> {
     let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
     let (runs, counters) = super::runs::plan(&arguments.inspection, &arguments.counting)?;
     let steering = arguments.steering.steering(&runs, &arguments.inspection.choice())?;
     let (sampling, _perf_events) = arguments.sampling.choose()?;
-    let destination = match &arguments.output {
-        Some(path) => Destination::named(path, arguments.force)?,
-        None => Destination::after(Path::new(program))?,
+    let destination = match (member, &arguments.output) {
+        (Some(member), _) => Destination::made(&member.staged),
+        (_, Some(path)) => Destination::named(path, arguments.force)?,
+        (_, None) => Destination::after(Path::new(program))?,
     };
     if steering.flight.is_some() {
         // A server's labels may say what its users asked. Some file systems have no modes.
         let _ = fs::set_permissions(destination.path.join("parts"), fs::Permissions::from_mode(0o700));
     }
     let on_outrun = |recording: &Path| {
-        if !arguments.quiet {
-            print_summary(recording);
+        if conclude(arguments, member, recording) {
             tell("the recording is finished, and the program runs on");
         }
     };
     let plan = Plan {
         recording: &destination.path,
+        task: member.map(Member::task),
         program,
         arguments: program_arguments,
         agent: AGENT,
@@ -198,6 +232,7 @@ fn with_plan<T>(arguments: &Arguments, record: impl FnOnce(&Plan) -> Result<T>) 
             graphs: if arguments.graphs == Graphs::Whole { GraphDetail::Whole } else { GraphDetail::Nodes },
             call_stacks: !arguments.no_launch_stacks,
             waits: !arguments.no_waits,
+            runtimes: !arguments.no_runtimes,
             sampling,
             inspection: None,
             obeys_program: arguments.steering.obeys_program(),
@@ -212,7 +247,8 @@ fn with_plan<T>(arguments: &Arguments, record: impl FnOnce(&Plan) -> Result<T>) 
             Some([]) => Counter::DEFAULT,
             chosen => chosen.unwrap_or_default(),
         },
-        buffer_bytes: (arguments.buffer_size as usize) << 20,
+        buffer_bytes: (arguments.buffer_size.unwrap_or(if member.is_some() { 16 } else { 64 }) as usize)
+            << 20,
         preload: !arguments.no_preload,
         steering,
         tell: if arguments.quiet { |_| {} } else { |message| tell(message) },
@@ -220,87 +256,4 @@ fn with_plan<T>(arguments: &Arguments, record: impl FnOnce(&Plan) -> Result<T>) 
     };
     let outcome = record(&plan).inspect_err(|_| destination.undo())?;
     Ok((destination.path, outcome))
-}
-
-/// A new, empty recording.
-struct Destination {
-    path: PathBuf,
-    folder_existed: bool,
-    /// Holds the recording that this one replaces, until the program has run.
-    replaced: Option<TempDir>,
-}
-
-impl Destination {
-    fn named(path: &Path, force: bool) -> Result<Self> {
-        let mut replaced = None;
-        if force && is_recording(path) {
-            if is_being_written(path) {
-                bail!(
-                    "another recorder is still writing {}; wait for it, or choose another path",
-                    path.display()
-                );
-            }
-            let aside = tempfile::Builder::new().prefix(".replaced").tempdir_in(path);
-            let aside = aside.with_context(|| format!("cannot replace {}", path.display()))?;
-            move_recording(path, aside.path())
-                .with_context(|| format!("cannot replace {}", path.display()))?;
-            replaced = Some(aside);
-        }
-        let destination = Self { path: path.into(), folder_existed: path.exists(), replaced };
-        let created =
-            if destination.replaced.is_some() { lanescope_store::create_within(path) } else { create(path) };
-        match created {
-            Ok(()) => Ok(destination),
-            Err(Error::Exists(_)) if is_recording(path) => {
-                bail!(
-                    "{} already holds a recording; choose another path, or add --force to replace it",
-                    path.display()
-                )
-            }
-            Err(Error::Exists(_)) => {
-                bail!("{} exists and is not a recording; choose another path", path.display())
-            }
-            Err(error) => {
-                destination.undo();
-                Err(lanescope_recorder::Error::from(error))
-                    .context("cannot make the recording; choose a writable place with -o")
-            }
-        }
-    }
-
-    fn after(program: &Path) -> Result<Self> {
-        let name = program.file_name().unwrap_or("recording".as_ref()).to_string_lossy();
-        let path = |number| {
-            PathBuf::from(if number == 1 {
-                format!("{name}.lanescope")
-            } else {
-                format!("{name}-{number}.lanescope")
-            })
-        };
-        let mut number = 1u32;
-        loop {
-            match Self::named(&path(number), false) {
-                Err(_) if path(number).symlink_metadata().is_ok() => number += 1,
-                result => return result,
-            }
-        }
-    }
-
-    /// Leaves things as they were, as the program never ran.
-    fn undo(&self) {
-        let _ = fs::remove_dir_all(self.path.join("parts"));
-        let _ = fs::remove_file(self.path.join("manifest.json"));
-        if let Some(aside) = &self.replaced {
-            let _ = move_recording(aside.path(), &self.path);
-        }
-        if !self.folder_existed {
-            let _ = fs::remove_dir(&self.path);
-        }
-    }
-}
-
-/// Moves a recording's own files, and leaves any that the user has put beside them.
-fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {
-    let present = ["parts", "manifest.json"].into_iter().filter(|name| from.join(name).exists());
-    present.into_iter().try_for_each(|name| fs::rename(from.join(name), to.join(name)))
 }

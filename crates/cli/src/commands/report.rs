@@ -13,7 +13,8 @@ use lanescope_store::Recording;
 use serde::Serializer;
 
 use super::counters::BadList;
-use crate::open::open;
+use super::shares;
+use crate::open::{Opened, open, open_rank};
 use crate::text::{self, Style};
 use crate::{progress, tell};
 
@@ -28,6 +29,9 @@ pub(crate) struct Arguments {
     /// Print everything as JSON, with full names
     #[arg(long)]
     json: bool,
+    /// Only this rank of a job, with any that share its recorder
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
     /// The most rows in each table [default: 5, or 30 with --lines or --threads]
     #[arg(long, value_name = "N", conflicts_with = "json")]
     top: Option<usize>,
@@ -102,11 +106,20 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(crate) fn summarize(path: &Path) -> Result<Summary> {
-    summarize_with(path, Frames::default(), &[])
+    summarize_with(path, None, Frames::default(), &[])
 }
 
-fn summarize_with(path: &Path, frames: Frames, definitions: &[String]) -> Result<Summary> {
-    let recording = open(path)?;
+fn open_chosen(path: &Path, rank: Option<u32>) -> Result<Opened> {
+    rank.filter(|_| path.exists()).map_or_else(|| open(path), |rank| open_rank(path, rank))
+}
+
+fn summarize_with(path: &Path, rank: Option<u32>, frames: Frames, definitions: &[String]) -> Result<Summary> {
+    if let Some(shares) = shares::plan(path).filter(|_| rank.is_none() && definitions.is_empty()) {
+        return progress::while_doing("reading the recording", || {
+            shares::summarize_on_threads(path, &shares, frames)
+        });
+    }
+    let recording = open_chosen(path, rank)?;
     let mut metrics = lanescope_analysis::metrics_of(&recording);
     definitions
         .iter()
@@ -129,7 +142,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn print_summary(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let summary = summarize_with(&arguments.path, arguments.stacks.frames(), &arguments.metric)?;
+    let summary =
+        summarize_with(&arguments.path, arguments.rank, arguments.stacks.frames(), &arguments.metric)?;
     let style = |rows| Style::of(stdout(), arguments.top.unwrap_or(rows));
     if arguments.json {
         print_json(&summary, out)?;
@@ -148,7 +162,7 @@ fn print_summary(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 }
 
 fn print_tree(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let (recording, frames) = (open(&arguments.path)?, arguments.stacks.frames());
+    let (recording, frames) = (open_chosen(&arguments.path, arguments.rank)?, arguments.stacks.frames());
     let selection = arguments.stacks.selection(&recording, None)?;
     let profile =
         progress::while_doing("reading the recording", || Profile::read(&recording, &selection, frames));

@@ -7,6 +7,7 @@ mod diff;
 mod findings;
 mod grid;
 mod inside_kernels;
+mod job;
 mod labels;
 mod names;
 mod offer;

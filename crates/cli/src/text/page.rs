@@ -12,13 +12,14 @@ use lanescope_analysis::{
 use super::names::{fit, quoted, short_kernel};
 use super::style::{Column, Style, Table, or_dash};
 use super::units::{bytes, count, duration, durations, percent, rate};
-use super::{code, counters, findings, inside_kernels, processes, standstill};
+use super::{code, counters, findings, inside_kernels, job, processes, standstill};
 
 pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
     let sections = [
         heading,
         sampling,
         verdict,
+        job::ranks,
         gpus,
         wall_time,
         kernels,
@@ -28,6 +29,7 @@ pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
         counters::tables,
         inside_kernels::instructions,
         ranges,
+        job::regions,
         code::own_lines_by_cpu,
         code::functions,
         code::functions_by_wall_time,
@@ -311,17 +313,25 @@ fn ranges(summary: &Summary, style: &Style) -> String {
 }
 
 fn calls(summary: &Summary, style: &Style) -> String {
-    let row =
-        |call: &CallSummary| timing(&call.name, call.count, call.total_ns, call.max_ns, call.unfinished);
-    let table = Table { title: "API calls", headings: &["count", "total", "mean", "max"], shorten: fit };
-    style.table(&table, style.rows, summary.calls.iter().map(row))
+    let has_bytes = summary.calls.iter().take(style.rows).any(|call| call.bytes.is_some());
+    let row = |call: &CallSummary| {
+        let (name, mut cells) = timing(&call.name, call.count, call.total_ns, call.max_ns, call.unfinished);
+        cells.extend(has_bytes.then(|| or_dash(call.bytes.map(bytes))));
+        (name, cells)
+    };
+    let headings = &["count", "total", "mean", "max", "bytes"][..4 + usize::from(has_bytes)];
+    style.table(
+        &Table { title: "API calls", headings, shorten: fit },
+        style.rows,
+        summary.calls.iter().map(row),
+    )
 }
 
 fn unfinished(summary: &Summary, style: &Style) -> String {
     let rows = summary
         .unfinished
         .iter()
-        .map(|launches| (&launches.name, vec![count(launches.count), launches.state.into()]));
+        .map(|launches| (&launches.name, vec![count(launches.count), launches.state.clone()]));
     style.table(
         &Table { title: "Launches with no times", headings: &["count", "state"], shorten: short_kernel },
         style.rows,

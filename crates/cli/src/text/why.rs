@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use lanescope_analysis::{Idle, PathKind, PathPart, PathRange, PlaceTime, Why};
+use lanescope_analysis::{Idle, PathKind, PathPart, PathRange, PlaceTime, RankTime, Why};
 
 use super::findings::{findings, place, steps};
+use super::job;
 use super::labels::{placed, source_line};
 use super::names::{fit, short_function, short_kernel};
 use super::style::{Column, Style};
@@ -27,6 +28,7 @@ pub(crate) fn why(why: &Why, style: &Style) -> String {
     };
     let lines: [Column<PlaceTime>; 2] = [("time", &|it| time(it.ns)), ("share", &|it| share(it.ns))];
     let ranges: [Column<PathRange>; 2] = [("time", &|it| time(it.ns)), ("share", &|it| share(it.ns))];
+    let ranks: [Column<RankTime>; 2] = [("time", &|it| time(it.ns)), ("share", &|it| share(it.ns))];
     let idle: [Column<Idle>; 2] = [("time", &|it| time(it.ns)), ("share", &|it| share(it.ns))];
     let cause = |idle: &Idle, width| match idle.blamed.first().and_then(|most| place(&most.place, width)) {
         Some(place) => fit(&format!("{}, most at {place}", idle.cause.label()), width),
@@ -36,7 +38,17 @@ pub(crate) fn why(why: &Why, style: &Style) -> String {
         heading(why, style),
         findings(&why.verdict, style),
         steps(&why.verdict, style),
+        why.straggler
+            .iter()
+            .map(|it| style.hanging("Straggler: ", &job::straggler(it, why.path_ns)))
+            .collect(),
+        why.communication
+            .iter()
+            .map(|&it| style.hanging("Communication: ", &job::communication(it)))
+            .collect(),
+        job::clocks(&why.clocks).map(|text| style.hanging("Clocks: ", &text)).unwrap_or_default(),
         style.columns("On the path", &parts, style.rows, &why.critical_path, part),
+        style.columns("By rank", &ranks, style.rows, &why.ranks, |it, _| format!("rank {}", it.rank)),
         style.columns("By line", &lines, style.rows, &why.lines, |it, width| {
             place(&it.place, width).unwrap_or_default()
         }),

@@ -27,6 +27,7 @@ fn the_injected_library_depends_on_neither_storage_nor_symbols() {
         "model",
         "rocm",
         "rocprofiler",
+        "runtimes",
         "session",
         "stacks",
     ];
@@ -51,10 +52,13 @@ fn it_exports_only_what_it_means_to() {
         libc.trim(),
     ]));
     let expected = "InitializeInjection InitializeInjectionNvtx2 lanescope_core cuptiSubscribe cuptiSubscribe_v2 \
-        rocprofiler_register_library_api_table \
+        rocprofiler_register_library_api_table ompt_start_tool \
         roctxGetThreadId roctxProfilerPause roctxProfilerResume \
         roctxMarkA roctxNameOsThread roctxRangePop roctxRangePushA roctxRangeStartA roctxRangeStop";
-    let (ours, libcs) = (first_words(&symbols), first_words(&libcs));
+    let (mut ours, libcs) = (first_words(&symbols), first_words(&libcs));
+    // Programs look for the first two to tell whether they have MPI or NCCL.
+    assert!(["MPI_Initialized", "ncclGetVersion", "MPI_Comm_rank"].iter().all(|name| !ours.contains(name)));
+    ours.retain(|name| !["MPI_", "PMPI_", "nccl", "kokkosp_"].iter().any(|start| name.starts_with(start)));
     assert_eq!(&ours - &libcs, expected.split(' ').collect(), "all else wraps a function of libc");
     for untouched in ["malloc", "free", "mmap", "dlopen", "dlsym", "close"] {
         assert!(libcs.contains(untouched) && !ours.contains(untouched), "{untouched}");

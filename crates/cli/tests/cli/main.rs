@@ -12,6 +12,7 @@ mod formats;
 mod harness;
 mod imports;
 mod inside_kernels;
+mod jobs;
 mod library;
 mod others;
 mod package;

@@ -3,6 +3,7 @@
 mod critical_path;
 mod inside_kernels;
 mod layout;
+mod messages;
 mod packets;
 mod proto;
 mod records;
@@ -14,8 +15,8 @@ use std::ops::Range as Window;
 
 use lanescope_analysis::{Frames, Selection, Stacks, Work, merge_by_key, metric_steps, work_in_order};
 use lanescope_model::rows::{
-    Allocation, Call, FunctionCall, Mark, Process, Range, RangeKind, Sample, SampleKind, Track,
-    UnfinishedLaunch, Wait,
+    Allocation, Call, FunctionCall, Mark, ParallelRegion, Process, Range, RangeKind, Sample, SampleKind,
+    Track, UnfinishedLaunch, Wait,
 };
 use lanescope_model::{Catalog, NameId, Shape, StackId, Table, TrackId};
 use lanescope_store::{Order, Query, Recording};
@@ -65,7 +66,16 @@ pub fn write(
     let functions = recording.ordered(&query, Order::Forwards).map(|call: FunctionCall| {
         (call.track, true, span("python", catalog.name(call.name), call.start_ns, call.duration_ns))
     });
+    let regions = recording.ordered(&query, Order::Forwards).map(|region: ParallelRegion| {
+        let details = Vec::from_iter(number("threads", Some(region.threads)));
+        (
+            region.track,
+            true,
+            Slice { details, ..span("call", "omp parallel", region.start_ns, region.duration_ns) },
+        )
+    });
     let order = |(.., slice): &(_, _, Slice)| (slice.start_ns, Reverse(slice.end_ns));
+    let calls = merge_by_key(regions, calls, order);
     for (track, nests, slice) in
         merge_by_key(merge_by_key(functions, ranges, order), merge_by_key(calls, waits, order), order)
     {
@@ -92,6 +102,7 @@ pub fn write(
 
     critical_path::write(recording, window.clone(), &mut layout.packets)?;
     inside_kernels::write(recording, &query, &mut layout, &mut progress)?;
+    messages::write(recording, &query, &mut layout, &mut progress)?;
 
     let woken = recording.ordered(&query, Order::Forwards).filter(|wait: &Wait| !wait.waker.is_none());
     for (number, wait) in (1..).zip(woken) {

@@ -78,6 +78,9 @@ codes! {
         Socket = 13,
         /// A call that waits for a GPU, often by spinning.
         Gpu = 14,
+        Mpi = 15,
+        /// At a barrier, for tasks, or for the next parallel region.
+        OpenMp = 16,
     }
 
     RangeKind {
@@ -103,6 +106,26 @@ codes! {
         RecordEvent = 8,
         /// A stream is told to wait for an event.
         WaitEvent = 9,
+        /// MPI's, but for these two.
+        Communicate = 10,
+        File = 11,
+        StartOrEnd = 12,
+    }
+
+    /// One rank's side of an exchange.
+    MessageKind {
+        /// A collective from which a rank may return before others have come.
+        Collective = 0,
+        Send = 1,
+        Receive = 2,
+        /// It finds a message, and leaves it for a later call.
+        Probe = 3,
+        /// A collective from which no rank can return until all have come.
+        Synchronizing = 4,
+        FromRoot = 5,
+        ToRoot = 6,
+        FileRead = 7,
+        FileWrite = 8,
     }
 
     Direction {
@@ -149,8 +172,18 @@ impl Role {
         matches!(self, Self::LaunchKernel | Self::LaunchGraph | Self::Copy | Self::Memset)
     }
 
+    pub fn is_mpi(self) -> bool {
+        matches!(self, Self::Communicate | Self::File | Self::StartOrEnd)
+    }
+
     pub fn has_stack(self) -> bool {
         self.starts_work() || matches!(self, Self::Synchronize | Self::Allocate | Self::Free)
+    }
+}
+
+impl MessageKind {
+    pub fn is_collective(self) -> bool {
+        matches!(self, Self::Collective | Self::Synchronizing | Self::FromRoot | Self::ToRoot)
     }
 }
 
@@ -169,7 +202,12 @@ impl WaitKind {
     pub const SLOW_CALL_NS: i64 = 100_000;
 
     pub fn counts_only_if_slow(self) -> bool {
-        matches!(self, Self::Poll | Self::File | Self::Pipe | Self::Socket)
+        matches!(self, Self::Poll | Self::File | Self::Pipe | Self::Socket | Self::Mpi)
+    }
+
+    /// A runtime's wait, which is one whether it spins or blocks, and holds any that it makes itself.
+    pub fn may_spin(self) -> bool {
+        matches!(self, Self::Gpu | Self::Mpi | Self::OpenMp)
     }
 
     pub fn label(self) -> &'static str {
@@ -189,6 +227,8 @@ impl WaitKind {
             Self::Pipe => "pipe",
             Self::Socket => "socket",
             Self::Gpu => "GPU",
+            Self::Mpi => "MPI",
+            Self::OpenMp => "OpenMP",
         }
     }
 }

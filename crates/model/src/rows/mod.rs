@@ -8,9 +8,9 @@ pub use codes::*;
 
 use crate::schema::tables;
 use crate::{
-    Cell, Column, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId, InstructionId, NameId,
-    NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, Row, Schema, Shape, SourceLineId, StackId,
-    TrackId, VariantId,
+    Cell, Column, CommunicatorId, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId,
+    InstructionId, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, Row, Schema, Shape,
+    SourceLineId, StackId, TrackId, VariantId,
 };
 
 tables! {
@@ -38,6 +38,8 @@ tables! {
         sample_rate: Option<i64>,
         /// Why its last program was not recorded, if it was not.
         not_followed: NameId,
+        /// How many its job has.
+        ranks: Option<i64>,
     }
 
     Entity Gpus "gpus": Gpu {
@@ -69,6 +71,17 @@ tables! {
         major_faults: Option<i64>,
         voluntary_switches: Option<i64>,
         involuntary_switches: Option<i64>,
+    }
+
+    /// One process's view of a communicator. Its members have the same `members` and `number`.
+    Entity Communicators "communicators": Communicator {
+        id: CommunicatorId,
+        process: ProcessId,
+        /// Their ranks in the job, in their order here.
+        members: NameId,
+        /// Counts the process's communicators with those members, from 0.
+        number: i64,
+        size: i64,
     }
 
     /// The total of one of the CPU's counters over a thread's life.
@@ -345,6 +358,36 @@ tables! {
         vendor_id: CorrelationId,
     }
 
+    /// One rank's side of a message, a collective or a file's access: from the start of the call that posted it to
+    /// the end of the one that completed it.
+    Span Messages "messages": Message {
+        track: TrackId,
+        start_ns: i64,
+        duration_ns: i64,
+        name: NameId,
+        kind: MessageKind,
+        communicator: CommunicatorId,
+        /// The other side's rank in the job, or the root's.
+        peer: Option<i64>,
+        tag: Option<i64>,
+        bytes: Option<i64>,
+        /// The same on all sides, of those with one communicator, pair of ranks and tag.
+        sequence: Option<i64>,
+        posted_by: CorrelationId,
+        completed_by: CorrelationId,
+    }
+
+    /// One run of an OpenMP region, on the thread that began it.
+    Span ParallelRegions "parallel_regions": ParallelRegion {
+        track: TrackId,
+        start_ns: i64,
+        duration_ns: i64,
+        stack: StackId,
+        threads: i64,
+        /// At barriers and for tasks, summed over its threads.
+        waiting_ns: i64,
+    }
+
     Span Kernels "kernels": Kernel {
         track: TrackId,
         start_ns: i64,
@@ -382,7 +425,7 @@ tables! {
         details: DetailsId,
     }
 
-    /// What a communication kernel did. It has that kernel's track and times.
+    /// What a communication kernel did. It has that kernel's track and times, or its call's if it needed no kernel.
     Span Collectives "collectives": Collective {
         track: TrackId,
         start_ns: i64,

@@ -19,7 +19,7 @@ use packing::{Packed, records};
 
 use crate::Usage;
 use crate::cell::codes;
-use crate::rows::{Direction, MemoryKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
+use crate::rows::{Direction, MemoryKind, MessageKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
 
 /// A place in a stream's table of texts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,6 +96,13 @@ impl PipeEnd {
     }
 }
 
+/// The other side's rank in a communicator, and the tag. A negative number is any, or none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub peer: i32,
+    pub tag: i32,
+}
+
 /// What all GPU work has. Graph and node are 0 for work outside a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
@@ -137,7 +144,7 @@ records! {
         /// The [`Lend`] under which the thread was created, or 0.
         loan: u64,
     }
-    Program { command: Slot; rank: Option<u64>, is_paused: bool, }
+    Program { command: Slot; rank: Option<u64>, ranks: Option<u64>, is_paused: bool, }
     Exit { code: u32; }
     /// The session has stopped: what is open now will never be closed.
     Stopped { unused: u32; }
@@ -217,6 +224,41 @@ records! {
         stack: u32,
     }
     Leave { id: u32; status: u64, /** The graph node that the call made, or 0. */ node: u64, }
+
+    /// MPI has started. It outranks the environment.
+    Ranked { rank: u32; ranks: u32, }
+    /// With no `members` it has those of the communicator `like`. With neither, the handle means nothing any more.
+    Communicator { members: Slot; handle: u64, like: u64, }
+    /// These four come just before their call's [`Leave`], in a pause too. With no `request`, it is complete.
+    Message { kind: MessageKind; communicator: u64, envelope: Envelope, bytes: Option<u64>, request: u64, awaits_start: bool, }
+    RequestStarted { unused: u32; request: u64, }
+    /// The envelope and the bytes mean something only for a receive.
+    RequestCompleted { is_cancelled: bool; request: u64, envelope: Envelope, bytes: u64, }
+    RequestFreed { unused: u32; request: u64, }
+
+    /// NCCL's. `key` is the same for all its members; if it was split from a `parent`, it is their colour.
+    GpuCommunicator { unused: u32; handle: u64, parent: u64, key: u64, rank: Option<u64>, }
+    /// The next communication kernel on its device does it, unless it has only one rank.
+    Collective {
+        /// The function, and the type of the elements.
+        texts: (Slot, Slot);
+        communicator: u64,
+        device: u32,
+        ranks: u32,
+        receiver: Option<u64>,
+        input_elements: u64,
+        output_elements: u64,
+        element_bytes: u32,
+    }
+    CollectiveReturned { has_failed: bool; }
+
+    /// An OpenMP region begins.
+    TeamBegan { stack: u32; team: u64, }
+    TeamJoined { threads: u32; team: u64, }
+    /// A `barrier` is 0 or 1, by turns. A wait for tasks has none.
+    TeamWait { stack: u32; team: u64, barrier: Option<u64>, }
+    TeamWaitEnded { unused: u32; }
+    TeamEnded { unused: u32; team: u64, }
 
     Device {
         ordinal: u32;

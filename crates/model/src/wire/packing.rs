@@ -1,7 +1,7 @@
 //! How records are laid out in words.
 
-use super::{Block, Clock, GpuSite, Label, PipeEnd, Queue, Slot, Work};
-use crate::rows::{Direction, MemoryKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
+use super::{Block, Clock, Envelope, GpuSite, Label, PipeEnd, Queue, Slot, Work};
+use crate::rows::{Direction, MemoryKind, MessageKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
 use crate::{Cell, Usage};
 
 /// The first word of a record.
@@ -162,6 +162,8 @@ packed! {
     Clock: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     Direction: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     MemoryKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
+    MessageKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
+    Envelope: |v| [pair(v.peer as u32, v.tag as u32)], |[w]| Envelope { peer: w as i32, tag: (w >> 32) as i32 };
     NoticeKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     SampleKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     Sampler: |v| [v as u64], |[w]| Cell::from_cell(w as i64);

@@ -47,7 +47,8 @@ impl Builder<'_> {
             (self.graph.span(call.start_ns, call.duration_ns), self.graph.acts.len() as Index);
         let (process, stream) = (self.track(lane).process, self.lane_of_kind(call.stream, TrackKind::Stream));
         match call.role {
-            Role::Other => return,
+            Role::Other | Role::File => return,
+            Role::Communicate | Role::StartOrEnd => return self.enter_mpi(call, lane, span),
             _ if call.graph_node.is_some() => return,
             Role::RecordEvent => {
                 return self.queues.entry(process).or_default().record(call.event, stream, position);

@@ -1,6 +1,7 @@
 //! Makes the graph, in one sweep through time.
 
 mod calls;
+mod exchanges;
 mod outline;
 mod sampled;
 mod streams;
@@ -12,7 +13,8 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::iter::Peekable;
 use std::ops::Range;
 
-use lanescope_model::rows::{Call, Track, TrackKind, Wait, WaitKind};
+use exchanges::Exchanges;
+use lanescope_model::rows::{Call, Message, Track, TrackKind, Wait, WaitKind};
 use lanescope_model::{CorrelationId, NameId, PathId, ProcessId, StackId, Table, TrackId};
 use lanescope_store::{Order, Query, Recording};
 use outline::Outline;
@@ -24,11 +26,19 @@ use streams::Job;
 use super::cores::{Ahead, ahead};
 use super::graph::{Act, Deed, Graph, Index, Lane, NONE, Traits};
 use crate::gpu_time::Classes;
+use crate::job::Meetings;
 use crate::{CodeKind, Frames, NodeId, Stacks, merge_by_key, work_in_order};
 
 /// The tables whose rows become acts.
-pub(super) const TABLES: [Table; 6] =
-    [Table::Calls, Table::Waits, Table::Kernels, Table::Copies, Table::Memsets, Table::Graphs];
+pub(super) const TABLES: [Table; 7] = [
+    Table::Calls,
+    Table::Messages,
+    Table::Waits,
+    Table::Kernels,
+    Table::Copies,
+    Table::Memsets,
+    Table::Graphs,
+];
 /// Work whose launch has not been seen is held back this long, since an imported GPU's clock may be ahead.
 const LAUNCH_GRACE_NS: i64 = 1_000_000;
 
@@ -36,11 +46,13 @@ const LAUNCH_GRACE_NS: i64 = 1_000_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Due {
     Begin(Index),
-    /// These four name an entry of a table of what is under way.
+    /// These six name an entry of a table of what is under way.
     Open(Index),
     Wake(Index),
+    Transfer(Index),
     Close(Index),
     Return(Index),
+    LeaveMpi(Index),
     /// The start or the end of a labelled step, by twice its number and one more.
     StepEdge(Index),
     End(Index),
@@ -73,6 +85,7 @@ struct Builder<'a> {
     path_ids: FxHashMap<PathId, Index>,
     leaves: FxHashMap<Leaf, NodeId>,
     threads: threads::Threads,
+    exchanges: Exchanges,
     queues: FxHashMap<ProcessId, streams::Queues>,
     calls: FxHashMap<Index, calls::OpenCall>,
     /// The act of each launch whose work is still to come, and its number in its process.
@@ -82,6 +95,7 @@ struct Builder<'a> {
 enum Host {
     Call(Call),
     Wait(Wait),
+    Message(Message),
 }
 
 impl Host {
@@ -89,6 +103,7 @@ impl Host {
         match self {
             Self::Call(call) => call.start_ns,
             Self::Wait(wait) => wait.start_ns,
+            Self::Message(message) => message.start_ns,
         }
     }
 }
@@ -102,7 +117,7 @@ pub(super) fn build<'a>(
     let leaves_some_out = recording.catalog().all::<Track>().any(|track| !tracks.contains(&track.id));
     let query =
         Query { window: Some(window.clone()), tracks: leaves_some_out.then_some(tracks), columns: None };
-    let mut builder = Builder::new(recording, window, &query);
+    let mut builder = Builder::new(recording, window, &query, &Meetings::read(recording));
     let mut outline = Outline::read(recording, &query, &builder, step_label);
     builder.schedule_threads(&outline);
     let mut steps = outline.steps.take();
@@ -120,16 +135,17 @@ pub(super) fn build<'a>(
 }
 
 impl<'a> Builder<'a> {
-    fn new(recording: &'a Recording, window: Range<i64>, query: &Query) -> Self {
-        let catalog = recording.catalog();
+    fn new(recording: &'a Recording, window: Range<i64>, query: &Query, meetings: &Meetings) -> Self {
+        let (catalog, exchanges) = (recording.catalog(), Exchanges::new(recording, meetings));
+        let lane =
+            |track: Track| Lane { track, rank: exchanges.keys.ranks.of_track(track.id), ..Lane::default() };
         let is_lane = |track: &Track| {
             matches!(track.kind, TrackKind::Thread | TrackKind::Stream)
                 && query.tracks.as_ref().is_none_or(|tracks| tracks.contains(&track.id))
         };
-        let mut lanes =
-            Vec::from_iter(catalog.all().filter(is_lane).map(|track| Lane { track, ..Lane::default() }));
+        let mut lanes = Vec::from_iter(catalog.all().filter(is_lane).map(lane));
         let lane_ids = lanes.iter().map(|lane| lane.track.id).zip(0..).collect();
-        // The last lane is for meetings at barriers.
+        // The last lane is for meetings, at barriers and in collectives.
         lanes.push(Lane::default());
         let states = lanes.iter().map(|_| LaneState::default()).collect();
         let (acts, traits, paths, mixtures, lists, last_acts) = Default::default();
@@ -146,6 +162,8 @@ impl<'a> Builder<'a> {
             lists,
             last_acts,
             overhead_in_calls: 0.0,
+            gpu_waits: Vec::new(),
+            communication: meetings.summarize(),
         };
         let (due, traits_ids, path_ids, leaves, threads, queues, calls, launches) = Default::default();
         Self {
@@ -158,6 +176,7 @@ impl<'a> Builder<'a> {
             path_ids,
             leaves,
             threads,
+            exchanges,
             queues,
             calls,
             launches,
@@ -168,11 +187,18 @@ impl<'a> Builder<'a> {
         let with = |columns| Query { columns: Some(columns), ..query.clone() };
         let host = || {
             let calls = with(&["name", "id", "role", "stream", "event", "graph_node", "stack"]);
-            // A wait for a GPU is also a call, which says what it waited for.
-            let waits =
-                recording.ordered(query, Order::Forwards).filter(|it: &Wait| it.kind != WaitKind::Gpu);
+            // A wait for a GPU or in MPI is also a call, which says what it waited for.
+            let waits = recording
+                .ordered(query, Order::Forwards)
+                .filter(|it: &Wait| !matches!(it.kind, WaitKind::Gpu | WaitKind::Mpi));
             let calls = recording.ordered(&calls, Order::Forwards).map(Host::Call);
-            merge_by_key(calls, waits.map(Host::Wait), Host::start_ns)
+            let messages = with(&["kind", "communicator", "peer", "tag", "sequence", "completed_by"]);
+            let others = merge_by_key(calls, waits.map(Host::Wait), Host::start_ns);
+            merge_by_key(
+                recording.ordered(&messages, Order::Forwards).map(Host::Message),
+                others,
+                Host::start_ns,
+            )
         };
         let works = with(&[
             "name",
@@ -213,6 +239,7 @@ impl<'a> Builder<'a> {
                 match host.next() {
                     Some(Host::Call(call)) => self.call(&call),
                     Some(Host::Wait(wait)) => self.wait(&wait),
+                    Some(Host::Message(message)) => self.post(&message),
                     None => {}
                 }
             }
@@ -226,6 +253,8 @@ impl<'a> Builder<'a> {
             Due::Wake(wait) => self.wake(wait, now),
             Due::Close(wait) => self.close_wait(wait),
             Due::Return(call) => self.return_from(call),
+            Due::LeaveMpi(call) => self.leave_mpi(call),
+            Due::Transfer(arrival) => self.transfer(arrival, now),
             Due::StepEdge(edge) => {
                 if let Some(steps) = steps {
                     let mark = self.mark(steps.lane, now);
@@ -301,6 +330,24 @@ impl<'a> Builder<'a> {
     fn mark(&mut self, lane: Index, time: i64) -> Index {
         let time = self.states[lane as usize].waiting_since.map_or(time, |since| since.min(time));
         self.append(lane, time..time, Traits::of(Deed::Mark, NodeId::ROOT), &[])
+    }
+
+    /// An act that comes as soon as all of these have.
+    fn meeting(&mut self, arrivals: &[Index]) -> Index {
+        let at = self.graph.latest(arrivals).map_or(0, |last| self.graph.act(last).end);
+        let (traits, causes) = (self.traits(Traits::of(Deed::Mark, NodeId::ROOT)), self.graph.list(arrivals));
+        let lane = self.lane_ids.len() as Index;
+        self.graph.acts.push(Act {
+            start: at,
+            end: at,
+            lane,
+            traits,
+            previous: NONE,
+            causes,
+            detail: NONE,
+            path: NONE,
+        });
+        self.graph.acts.len() as Index - 1
     }
 
     /// A run that nothing describes goes under the line of the act after it.

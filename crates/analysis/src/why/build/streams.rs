@@ -194,6 +194,9 @@ impl Builder<'_> {
             detail,
             path,
         });
+        if class == Class::Communication {
+            self.attend(index, work.track, work.start_ns);
+        }
     }
 
     /// The work on another stream that ended last before `time`.

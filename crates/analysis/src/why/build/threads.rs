@@ -1,5 +1,6 @@
 //! The lives of threads and processes, and their waits for each other.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lanescope_model::ProcessId;
@@ -170,7 +171,9 @@ impl Builder<'_> {
                 (*sleeper, *count) = (if *sleeper == lane { lane } else { NONE }, count.saturating_add(1));
                 self.threads.asleep.insert(lane, id);
             }
-            (Deed::Wait(_), Some(waker)) => self.stop_poller(lane, span.start, waker),
+            (Deed::Wait(kind), Some(waker)) if kind != WaitKind::OpenMp => {
+                self.stop_poller(lane, span.start, waker)
+            }
             _ => {}
         }
         waker.into_iter().for_each(|(_, at)| self.at(at, Due::Wake(id)));
@@ -217,7 +220,10 @@ impl Builder<'_> {
             wait.cause = self.ended_child(&wait);
             wait.traits.is_inferred = wait.cause.is_some() && wait.traits.deed != Deed::Wait(WaitKind::Child);
         }
-        if wait.cause.is_some() && !wait.traits.ends_polling {
+        if wait.cause.is_some()
+            && !wait.traits.ends_polling
+            && wait.traits.deed != Deed::Wait(WaitKind::OpenMp)
+        {
             wait.span.start = self.absorb_retries(wait.lane, wait.traits.node, wait.span.start);
         }
         self.append(wait.lane, wait.span, wait.traits, wait.cause.as_slice());
@@ -237,19 +243,7 @@ impl Builder<'_> {
         let Arrivals { mut marks, waits } = self.threads.barriers.remove(&key).unwrap_or_default();
         // The last to arrive may have passed too quickly to have a row.
         marks.extend(waits.iter().filter_map(|id| self.threads.waits.get(id)?.cause));
-        let at = self.graph.latest(&marks).map_or(0, |last| self.graph.act(last).end);
-        let (traits, causes) = (self.traits(Traits::of(Deed::Mark, NodeId::ROOT)), self.graph.list(&marks));
-        let (lane, meeting) = (self.lane_ids.len() as Index, self.graph.acts.len() as Index);
-        self.graph.acts.push(Act {
-            start: at,
-            end: at,
-            lane,
-            traits,
-            previous: NONE,
-            causes,
-            detail: NONE,
-            path: NONE,
-        });
+        let meeting = self.meeting(&marks);
         for id in waits {
             self.threads.waits.entry(id).and_modify(|wait| wait.cause = Some(meeting));
         }
@@ -292,19 +286,26 @@ impl Builder<'_> {
     /// A whole run ends with its program. A part of one ends with its GPUs and the threads that drive them.
     pub(super) fn choose_last_acts(&mut self, recording: &Recording) {
         let lanes = || (0..self.lane_ids.len() as Index).filter(|&lane| self.last_on(lane).is_some());
-        let root = processes::root(self.graph.catalog).filter(|_| !recording.is_imported());
-        let main = lanes()
-            .find(|&lane| self.is_main(lane) && root.is_some_and(|root| root.id == self.track(lane).process));
-        let has_ended =
-            root.and_then(|root| root.end_ns).is_some_and(|end_ns| end_ns <= self.graph.window.end);
+        // A job has one for each recorder.
+        let roots = BTreeMap::from_iter(
+            processes::roots(self.graph.catalog)
+                .filter(|_| !recording.is_imported())
+                .map(|it| (it.id, it.end_ns)),
+        );
+        let mains = Vec::from_iter(
+            lanes().filter(|&lane| self.is_main(lane) && roots.contains_key(&self.track(lane).process)),
+        );
+        let has_ended = mains
+            .iter()
+            .all(|&main| roots[&self.track(main).process].is_some_and(|ns| ns <= self.graph.window.end));
         let is_stream = |&lane: &Index| self.track(lane).kind == TrackKind::Stream;
         let drives = |&lane: &Index| {
             let lane = &self.graph.lanes[lane as usize];
             lane.launches && lane.client.is_none()
         };
         let mut chosen = Vec::from_iter(lanes().filter(drives).chain(lanes().filter(is_stream)));
-        if has_ended && main.is_some() || chosen.is_empty() {
-            chosen = main.map_or_else(|| lanes().collect(), |main| vec![main]);
+        if has_ended && !mains.is_empty() || chosen.is_empty() {
+            chosen = if mains.is_empty() { lanes().collect() } else { mains };
         }
         self.graph.last_acts = chosen.into_iter().filter_map(|lane| self.last_on(lane)).collect();
     }

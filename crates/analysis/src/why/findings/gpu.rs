@@ -202,7 +202,12 @@ fn allocation(inquiry: &Inquiry) -> Option<Suspect> {
 
 fn communication(inquiry: &Inquiry) -> Option<Suspect> {
     let kernels = inquiry.those(|traits| traits.deed == Deed::Work(Class::Communication));
-    let exposed_ns = inquiry.path.ns(PathKind::Communication);
+    let is_kernel = |node| inquiry.graph.stacks.function(node).kind.is_gpu_work();
+    let exposed_ns = inquiry
+        .on_path(|kind, node| kind == PathKind::Communication && is_kernel(node))
+        .iter()
+        .map(|it| it.1)
+        .sum();
     inquiry.matters(exposed_ns).then_some(())?;
     let evidence = format!("Communication kernels are {} of the critical path.", inquiry.percent(exposed_ns));
     let remedy = "Start it earlier and asynchronously (async_op=True, smaller buckets, prefetching), so that it runs \

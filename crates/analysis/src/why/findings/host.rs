@@ -18,7 +18,7 @@ pub(super) const SUSPECTS: &[fn(&Inquiry) -> Option<Suspect>] = &[input, host_wo
 const NOTABLE_QUOTA_PERCENT: f64 = 10.0;
 
 impl Inquiry<'_> {
-    fn on_path(&self, is_chosen: impl Fn(PathKind, NodeId) -> bool) -> Vec<(NodeId, i64)> {
+    pub(super) fn on_path(&self, is_chosen: impl Fn(PathKind, NodeId) -> bool) -> Vec<(NodeId, i64)> {
         let chosen = self.path.times.iter().filter(|&&(sort, node, _)| is_chosen(sort.0, node));
         chosen.map(|&(_, node, ns)| (node, ns)).collect()
     }

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod host;
+mod ranks;
 
 use std::collections::BTreeMap;
 
@@ -35,6 +36,7 @@ pub enum Fault {
     ExposedCopies,
     Allocation,
     Communication,
+    Straggler,
     HostWork,
     FileIo,
     CpuQuota,
@@ -55,6 +57,7 @@ impl Fault {
             Self::ExposedCopies => "Copies are not hidden",
             Self::Allocation => "GPU memory is allocated in the loop",
             Self::Communication => "Communication is not hidden",
+            Self::Straggler => "One rank holds the others up",
             Self::HostWork => "The GPU waits while the host computes",
             Self::FileIo => "File I/O holds the program up",
             Self::CpuQuota => "The CPU quota stops the program",
@@ -154,7 +157,11 @@ pub(super) fn find(case: &Case) -> (Vec<Finding>, Judged) {
         let finding = Finding { kind, place, kernel, evidence, change, gain, predicted_ns };
         (gain >= LEAST_GAIN && saved_ns >= LEAST_GAIN_NS).then_some(finding)
     };
-    let suspects = gpu::SUSPECTS.iter().chain(host::SUSPECTS).filter_map(|suspect| suspect(&inquiry));
+    let suspects = gpu::SUSPECTS
+        .iter()
+        .chain(host::SUSPECTS)
+        .chain(ranks::SUSPECTS)
+        .filter_map(|suspect| suspect(&inquiry));
     let mut findings = Vec::from_iter(suspects.filter_map(|suspect| judge(suspect, baseline_ns)));
     // A drained queue makes any loop look bound by launches, so that is judged with the drains mended.
     if let Some((suspect, mended)) = gpu::launches(&inquiry) {

@@ -1,0 +1,72 @@
+//! Keeps a rank's recorder out of the process group that its launcher kills.
+//!
+//! When one rank fails, `mpirun` kills the groups of the others, often with no warning. So the process that it started
+//! only stands in front: it passes signals on and gives the exit status. Its child records, from a group of its own, and
+//! starts the program in the old one.
+
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::signals::{self, Blocked, PASSED_ON};
+
+struct Front {
+    pid: u32,
+    group: i32,
+}
+
+static FRONT: OnceLock<Front> = OnceLock::new();
+
+/// Returns in the child, or where there can be none. The process must have no other thread.
+pub fn step_behind() {
+    let (blocked, pid) = (Blocked::begin(), std::process::id());
+    // SAFETY: these take plain numbers, and with one thread the child may go on as its parent would have.
+    unsafe {
+        // A group that is outside our PID namespace has no number.
+        let group @ 1.. = libc::getpgrp() else { return };
+        match libc::fork() {
+            ..0 => {}
+            0 if libc::setpgid(0, 0) == 0 => _ = FRONT.set(Front { pid, group }),
+            0 => {}
+            recorder => stand(recorder),
+        }
+    }
+    drop(blocked);
+}
+
+fn stand(recorder: i32) -> ! {
+    loop {
+        let received = signals::wait(&[&PASSED_ON[..], &[libc::SIGCHLD]].concat(), Duration::from_secs(60));
+        let mut status = 0;
+        // SAFETY: the pid is that of our child, which is signalled only while it is not reaped.
+        unsafe {
+            if libc::waitpid(recorder, &mut status, libc::WNOHANG) != 0 {
+                libc::_exit(if libc::WIFSIGNALED(status) {
+                    128 + libc::WTERMSIG(status)
+                } else {
+                    libc::WEXITSTATUS(status)
+                });
+            }
+            received.filter(|it| it.signal != libc::SIGCHLD).map(|it| libc::kill(recorder, it.signal));
+        }
+    }
+}
+
+/// The process group in which the program runs.
+pub(crate) fn group() -> i32 {
+    // SAFETY: it has no preconditions.
+    FRONT.get().map_or_else(|| unsafe { libc::getpgrp() }, |front| front.group)
+}
+
+pub(crate) fn put_in_group(command: &mut Command) -> &mut Command {
+    if let Some(front) = FRONT.get() {
+        command.process_group(front.group);
+    }
+    command
+}
+
+/// A scheduler signals every process of a job, so the same signal may also come by way of the front.
+pub(crate) fn is_echo(sender: i32) -> bool {
+    FRONT.get().is_some_and(|front| sender as u32 != front.pid && parent_id() == front.pid)
+}
