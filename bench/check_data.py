@@ -166,6 +166,23 @@ class Checks(Rocprofv3Checks):
         expect("against itself", same["changes"], [])
         return f"first is {kernels[0]['name'][:50]}"
 
+    def ranks_are_matched(self) -> str:
+        folder = self.data / "kineto/hta-trace_filter"
+        lengths = []
+        for path in sorted(folder.glob("*.json.gz")):
+            kernels = [event for event in json.loads(contents(path))["traceEvents"] if event.get("cat") == "kernel"]
+            kernels.sort(key=lambda kernel: kernel["ts"])
+            lengths.append([1000 * kernel["dur"] for kernel in kernels if "nccl" in kernel["name"]])
+        waits = [
+            sum(max(own - other, 0) for own, other in zip(*pair, strict=True)) for pair in [lengths, lengths[::-1]]
+        ]
+        report, why = self.report(str(folder)), self.why(folder)
+        expect("matched", report["communication"]["matched"], len(lengths[0]))
+        expect("waiting", [rank["gpu_waiting_ns"] for rank in report["ranks"]], waits)
+        expect("the straggler", why["straggler_rank"], waits.index(min(waits)))
+        expect("ranks on the path", len(why["ranks"]), 2)
+        return str(report["communication"])
+
     def path_beside_hta(self) -> str:
         """docs/why.md explains the differences. This shows that there are no others."""
         folder = self.data / "kineto/hta-cp_simple_add"
@@ -268,7 +285,7 @@ def main() -> None:
         each = [checks.totals, checks.statistics, checks.tracelens, checks.thread_traces, checks.one_run_in_two_formats]
         each += [checks.annotations, checks.diff, checks.cut_files, checks.exports_and_environments]
         each += [checks.csv_sets_written_again, checks.rocpd_written_again, checks.job_files]
-        each += [checks.path_beside_hta, checks.paths_of_servers]
+        each += [checks.path_beside_hta, checks.paths_of_servers, checks.ranks_are_matched]
         sys.exit(not all([attempt(check.__name__, check) for check in each]))
 
 

@@ -15,13 +15,14 @@ from cpu_suites import SUITES as CPU_SUITES
 from gpu_suites import SUITES as GPU_SUITES
 from harness import ROOT, has_gpu
 from import_suites import SUITES as IMPORT_SUITES
+from job_suites import SUITES as JOB_SUITES
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in CPU_SUITES + GPU_SUITES + IMPORT_SUITES}
+    suites = {suite.__name__: suite for suite in CPU_SUITES + GPU_SUITES + IMPORT_SUITES + JOB_SUITES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suite", nargs="*", help=f"any of {', '.join(suites)}; by default all that can run here, but for the imports"
+        "suite", nargs="*", help=f"any of {', '.join(suites)}; by default those for the CPU and any GPU"
     )
     parser.add_argument("--rounds", type=int, default=Bench.rounds)
     parser.add_argument("--lanescope", type=Path, default=ROOT / "target/release/lanescope")

@@ -1,6 +1,6 @@
 """Sums a large job's recording on a Dask cluster, whose workers have lanescope and can read its folder.
 
-    python -m lanescope.dask job.lanescope --scheduler tcp://10.0.0.1:8786 > report.json
+python -m lanescope.dask job.lanescope --scheduler tcp://10.0.0.1:8786 > report.json
 """
 
 import argparse

@@ -179,7 +179,14 @@ impl Totals {
         };
         join(
             &mut self.warnings,
-            |it| counted(it).map_or(it.clone(), |(_, rest)| rest),
+            // Each share has its own figures for one complaint, but a damaged file is always named.
+            |it| {
+                if it.contains(" is damaged ") {
+                    it.clone()
+                } else {
+                    it.replace(|c: char| c.is_ascii_digit(), "")
+                }
+            },
             |sum, it| {
                 if let Some(((count, rest), (more, _))) = counted(sum).zip(counted(&it)) {
                     *sum = format!("{} {rest}", count.saturating_add(more));

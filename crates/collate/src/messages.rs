@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use lanescope_model::communication::read_members;
-use lanescope_model::rows::{Call, Communicator, Message, MessageKind};
+use lanescope_model::rows::{Communicator, Message, MessageKind};
 use lanescope_model::wire::{self, Envelope};
-use lanescope_model::{Batch, CommunicatorId, NameId, ProcessId};
+use lanescope_model::{Batch, CommunicatorId, CorrelationId, NameId, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
 
 use crate::Output;
@@ -49,8 +49,12 @@ pub(crate) struct Messages {
 }
 
 /// The call in which a record was written, with no track if it is left out.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Within {
-    pub(crate) call: Call,
+    pub(crate) track: TrackId,
+    pub(crate) name: NameId,
+    pub(crate) id: CorrelationId,
+    pub(crate) start_ns: i64,
     pub(crate) now_ns: i64,
 }
 
@@ -84,7 +88,7 @@ impl Messages {
     }
 
     pub(crate) fn post(&mut self, posted: wire::Message, within: &Within, batch: &mut Batch) {
-        let row = (!posted.awaits_start).then(|| self.begin(&posted, within));
+        let row = (!posted.posting.awaits_start).then(|| self.begin(&posted, within));
         match (posted.request, row) {
             (0, Some(row)) => write(row, Some(within), batch),
             (request, _) => {
@@ -103,7 +107,7 @@ impl Messages {
 
     pub(crate) fn complete(&mut self, record: wire::RequestCompleted, within: &Within, batch: &mut Batch) {
         let Some(Request { posted, row }) = self.requests.remove(&record.request) else { return };
-        if posted.awaits_start {
+        if posted.posting.awaits_start {
             self.requests.insert(record.request, Request { posted, row: None });
         }
         let Some(mut row) = row else { return };
@@ -136,10 +140,10 @@ impl Messages {
         self.requests.drain().filter_map(|(_, request)| request.row).for_each(|row| write(row, None, batch));
     }
 
-    fn begin(&mut self, posted: &wire::Message, &Within { call, now_ns }: &Within) -> Message {
-        let Call { track, start_ns, name, id: posted_by, .. } = call;
+    fn begin(&mut self, posted: &wire::Message, within: &Within) -> Message {
+        let &Within { track, name, id: posted_by, start_ns, now_ns } = within;
         let (kind, bytes, duration_ns) =
-            (posted.kind, posted.bytes.map(|bytes| bytes as i64), since(start_ns, now_ns));
+            (posted.posting.kind, i64::try_from(posted.bytes).ok(), since(start_ns, now_ns));
         let mut row =
             Message { track, start_ns, duration_ns, name, kind, bytes, posted_by, ..Message::default() };
         self.address(&mut row, posted.communicator, posted.envelope);
@@ -161,9 +165,9 @@ impl Messages {
 
 /// With no call that completed it, a send has still been made, but nothing has been received.
 fn write(mut row: Message, within: Option<&Within>, batch: &mut Batch) {
-    let within = within.filter(|within| !within.call.track.is_none());
-    if let Some(&Within { call, now_ns }) = within {
-        (row.duration_ns, row.completed_by) = (since(row.start_ns, now_ns), call.id);
+    let within = within.filter(|within| !within.track.is_none());
+    if let Some(&Within { id, now_ns, .. }) = within {
+        (row.duration_ns, row.completed_by) = (since(row.start_ns, now_ns), id);
     }
     // With no tag, it was for `MPI_PROC_NULL`.
     let has_happened = match row.kind {

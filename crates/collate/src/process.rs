@@ -255,7 +255,20 @@ impl Process {
             Any::Communicator(made) => {
                 self.messages.define(made, thread.texts.get(made.members, out), self.row.id, out)
             }
-            Any::Message(posted) => self.messages.post(posted, &thread.within(now_ns), &mut out.batch),
+            Any::MpiEnter(wire::MpiEnter { name, id, role, stack }) => {
+                let enter =
+                    wire::Enter { names: (name, wire::Slot::NONE), id, role, stack, ..Default::default() };
+                self.enter(enter, now_ns, thread, out)
+            }
+            Any::Message(posted) => {
+                let within = thread.within(now_ns);
+                self.messages.post(posted, &within, &mut out.batch);
+                // One that is left out has no role, but nothing else can be open inside it.
+                let open = thread.calls.last().filter(|call| call.row.role.is_mpi() || call.row.id.is_none());
+                if let Some(id) = open.map(|call| call.key).filter(|_| posted.posting.ends_call) {
+                    self.leave(wire::Leave { id, status: 0, node: 0 }, now_ns, thread, out);
+                }
+            }
             Any::RequestStarted(started) => self.messages.start(started.request, &thread.within(now_ns)),
             Any::RequestCompleted(done) => {
                 self.messages.complete(done, &thread.within(now_ns), &mut out.batch)

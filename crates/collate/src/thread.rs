@@ -97,8 +97,14 @@ impl Thread {
 
     /// The call of MPI that is ending.
     pub(crate) fn within(&self, now_ns: i64) -> Within {
-        let call = self.calls.last().map(|call| call.row).filter(|call| call.role.is_mpi());
-        Within { call: call.unwrap_or_default(), now_ns }
+        let call = self.calls.last().map(|call| &call.row).filter(|call| call.role.is_mpi());
+        call.map_or_else(Within::default, |&Call { track, name, id, start_ns, .. }| Within {
+            track,
+            name,
+            id,
+            start_ns,
+            now_ns,
+        })
     }
 
     /// The ranges and calls that would be written if the thread ended now.

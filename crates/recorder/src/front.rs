@@ -14,6 +14,8 @@ use crate::signals::{self, Blocked, PASSED_ON};
 struct Front {
     pid: u32,
     group: i32,
+    /// Those that the launcher bound the rank to.
+    cores: Option<libc::cpu_set_t>,
 }
 
 static FRONT: OnceLock<Front> = OnceLock::new();
@@ -27,12 +29,24 @@ pub fn step_behind() {
         let group @ 1.. = libc::getpgrp() else { return };
         match libc::fork() {
             ..0 => {}
-            0 if libc::setpgid(0, 0) == 0 => _ = FRONT.set(Front { pid, group }),
+            0 if libc::setpgid(0, 0) == 0 => _ = FRONT.set(Front { pid, group, cores: unbind() }),
             0 => {}
             recorder => stand(recorder),
         }
     }
     drop(blocked);
+}
+
+/// Lets the recorder use any idle core of the job's, and gives those that it had.
+fn unbind() -> Option<libc::cpu_set_t> {
+    const BYTES: usize = size_of::<libc::cpu_set_t>();
+    // SAFETY: a set is plain bits, and the kernel leaves out the cores that the control group lacks.
+    unsafe {
+        let (mut bound, all) =
+            (std::mem::zeroed(), std::mem::transmute::<[u8; BYTES], libc::cpu_set_t>([u8::MAX; BYTES]));
+        (libc::sched_getaffinity(0, BYTES, &mut bound) == 0 && libc::sched_setaffinity(0, BYTES, &all) == 0)
+            .then_some(bound)
+    }
 }
 
 fn stand(recorder: i32) -> ! {
@@ -59,9 +73,16 @@ pub(crate) fn group() -> i32 {
     FRONT.get().map_or_else(|| unsafe { libc::getpgrp() }, |front| front.group)
 }
 
-pub(crate) fn put_in_group(command: &mut Command) -> &mut Command {
+/// Gives it the rank's process group and cores.
+pub(crate) fn put_in_place(command: &mut Command) -> &mut Command {
     if let Some(front) = FRONT.get() {
-        command.process_group(front.group);
+        let bind = || {
+            // SAFETY: the set is valid.
+            front.cores.inspect(|cores| _ = unsafe { libc::sched_setaffinity(0, size_of_val(cores), cores) });
+            Ok(())
+        };
+        // SAFETY: that call is safe after a fork.
+        unsafe { command.process_group(front.group).pre_exec(bind) };
     }
     command
 }

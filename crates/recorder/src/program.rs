@@ -45,7 +45,7 @@ impl Program {
     pub(crate) fn start(mut command: Command, blocked: &Blocked) -> io::Result<Self> {
         // Without a witness every signal is passed on, which is the lesser harm.
         let witness = Witness::spawn().ok();
-        blocked.undo_in(front::put_in_group(&mut command));
+        blocked.undo_in(front::put_in_place(&mut command));
         let namespace = procfs::pid_namespace();
         let start_ns = clock::host_ns();
         Ok(Self {

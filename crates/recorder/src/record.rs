@@ -119,7 +119,7 @@ impl Error {
 /// Replaces this process with the program, unrecorded. It returns only if that fails.
 pub fn run_unrecorded(program: &OsString, arguments: &[OsString]) -> Error {
     let mut command = Command::new(program);
-    signals::undo_all_in(front::put_in_group(&mut command).args(arguments));
+    signals::undo_all_in(front::put_in_place(&mut command).args(arguments));
     Error::Start(program.clone(), command.exec())
 }
 

@@ -31,7 +31,7 @@ impl Witness {
         let (line, theirs) = UnixStream::pair()?;
         line.set_read_timeout(Some(Duration::from_secs(1)))?;
         let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
-        let child = front::put_in_group(&mut Command::new("/proc/self/exe"))
+        let child = front::put_in_place(&mut Command::new("/proc/self/exe"))
             .arg0(NAME)
             .stdin(input)
             .stdout(output)

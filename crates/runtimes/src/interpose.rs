@@ -1,6 +1,8 @@
 //! Hides a library's functions, whatever their arguments, and finds the ones that their callers meant.
 
+use std::cell::Cell;
 use std::ffi::CStr;
+use std::mem::{MaybeUninit, transmute};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -8,46 +10,55 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use lanescope_library::Library;
 
 const IN_REGISTERS: usize = 6;
+/// The most arguments that a function has, but for a struct.
+pub(crate) const WORDS: usize = 12;
 
-/// A call's arguments, as an `entrance!` lays them out. Those on the stack follow.
+/// A call, as an `entrance!` lays it out. The arguments that were on the stack follow it.
+///
+/// Every wrapped function takes only integers, pointers and structs that go on the stack, and ignores what it is
+/// given beyond those. Where C has an `int`, the high half of the word means nothing.
 #[repr(C)]
 pub(crate) struct Frame {
-    registers: [usize; IN_REGISTERS],
-    padding: usize,
+    words: [MaybeUninit<usize>; WORDS],
+    padding: MaybeUninit<usize>,
     pub(crate) caller: usize,
 }
 
-/// Every wrapped function takes only integers, pointers and structs that go on the stack, and ignores what it is
-/// given beyond those. Where C has an `int`, the high half of the word means nothing.
-///
 /// # Safety
 /// `frame` came from an entrance, for a function with `count` words of arguments.
 #[inline(always)]
-pub(crate) unsafe fn arguments<const N: usize>(frame: *const Frame, count: usize) -> [usize; N] {
-    // SAFETY: as the caller promises.
-    std::array::from_fn(|place| unsafe {
-        match place.checked_sub(IN_REGISTERS) {
-            None => (*frame).registers[place],
-            Some(on_stack) if place < count => frame.add(1).cast::<usize>().add(on_stack).read(),
-            Some(_) => 0,
+pub(crate) unsafe fn arguments<'a>(frame: *mut Frame, count: usize) -> &'a [Cell<usize>; WORDS] {
+    // SAFETY: as the caller promises; and the entrance has filled the other words. They are moved one by one, since
+    // a wider load of words that have just been stored would stall.
+    unsafe {
+        for place in IN_REGISTERS..WORDS {
+            let word =
+                if place < count { on_stack(frame).add(place - IN_REGISTERS).read_volatile() } else { 0 };
+            (*frame).words[place].write(word);
         }
-    })
+        &*frame.cast()
+    }
+}
+
+pub(crate) fn on_stack(frame: *const Frame) -> *const usize {
+    frame.wrapping_add(1).cast()
 }
 
 /// # Safety
 /// These are arguments for the function at `target`.
 #[inline(always)]
-pub(crate) unsafe fn call<const N: usize, const ON_STACK: usize>(target: usize, words: &[usize; N]) -> i32 {
-    /// C passes a struct of over two words on the stack, just as it would those words.
-    #[repr(C)]
-    struct Rest<const N: usize>([usize; N]);
-    type Function<R> = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, R) -> i32;
-    const { assert!(N == IN_REGISTERS + ON_STACK && ON_STACK > 2) };
-    let rest = Rest::<ON_STACK>(std::array::from_fn(|place| words[IN_REGISTERS + place]));
+pub(crate) unsafe fn call(target: usize, words: &[Cell<usize>; WORDS], count: usize) -> i32 {
+    type W = usize;
+    type Short = unsafe extern "C-unwind" fn(W, W, W, W, W, W) -> i32;
+    type Long = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W) -> i32;
+    let [a, b, c, d, e, f, g, h, i, j, k, l] = words.each_ref().map(Cell::get);
     // SAFETY: as the caller promises.
     unsafe {
-        let function = std::mem::transmute::<usize, Function<Rest<ON_STACK>>>(target);
-        function(words[0], words[1], words[2], words[3], words[4], words[5], rest)
+        if count <= IN_REGISTERS {
+            transmute::<usize, Short>(target)(a, b, c, d, e, f)
+        } else {
+            transmute::<usize, Long>(target)(a, b, c, d, e, f, g, h, i, j, k, l)
+        }
     }
 }
 
@@ -58,11 +69,11 @@ macro_rules! entrance {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             std::arch::naked_asm!(
-                ".cfi_startproc", "sub rsp, 56", ".cfi_def_cfa_offset 64",
+                ".cfi_startproc", "sub rsp, 104", ".cfi_def_cfa_offset 112",
                 "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx",
                 "mov [rsp + 24], rcx", "mov [rsp + 32], r8", "mov [rsp + 40], r9",
                 "mov rdi, r11", "mov rsi, rsp", "call {handler}",
-                "add rsp, 56", ".cfi_def_cfa_offset 8", "ret", ".cfi_endproc",
+                "add rsp, 104", ".cfi_def_cfa_offset 8", "ret", ".cfi_endproc",
                 handler = sym $handler,
             )
         }
@@ -125,11 +136,18 @@ impl<T: 'static> Sites<T> {
         let (key, list) = ([export as *const E as usize, caller], &self.0[(caller ^ caller >> 8) % 256]);
         // SAFETY: a site is complete before it is published, and is never changed or freed afterwards.
         let follow = |site: *mut Site<T>| unsafe { site.as_ref::<'static>() };
-        let mut sites = std::iter::successors(follow(list.load(Acquire)), |site| follow(site.next));
-        sites.find(|site| site.key == key).map_or_else(|| Self::add(list, key, learn), |site| &site.value)
+        let mut next = list.load(Acquire);
+        while let Some(site) = follow(next) {
+            if site.key[0] == key[0] && site.key[1] == key[1] {
+                return &site.value;
+            }
+            next = site.next;
+        }
+        Self::add(list, key, learn)
     }
 
     #[cold]
+    #[inline(never)]
     fn add(list: &AtomicPtr<Site<T>>, key: [usize; 2], learn: impl FnOnce() -> T) -> &'static T {
         // SAFETY: `errno` is this thread's own, and the site is ours alone until it is published.
         unsafe {

@@ -30,12 +30,21 @@ fn is_on() -> bool {
 /// For a record that names no text.
 #[inline(always)]
 fn emit_at(time: u64, topic: Topics, record: impl Record + Copy) {
+    #[cold]
     #[inline(never)]
     fn slowly(topic: Topics, record: impl Record) {
         Thread::annotate(|thread| thread.emit(topic, record));
     }
-    Thread::quickly(topic, |thread| thread.emit_quickly_at(time, record))
-        .unwrap_or_else(|| slowly(topic, record));
+    if Thread::quickly(
+        topic,
+        #[inline(always)]
+        |thread| thread.emit_quickly_at(time, record),
+    )
+    .is_none()
+    {
+        // A copy, so that the quick way can keep the record in registers.
+        slowly(topic, std::hint::black_box(record));
+    }
 }
 
 #[inline(always)]

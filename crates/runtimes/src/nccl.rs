@@ -8,14 +8,11 @@ use lanescope_model::wire;
 use lanescope_session::{Thread, Topics};
 use rustc_hash::FxBuildHasher;
 
-use crate::interpose::{self, Frame, Sites, c_name, entrance, export};
+use crate::interpose::{self, Frame, Sites, WORDS, c_name, entrance, export};
 use crate::{emit, is_on};
 
 const INTERNAL_ERROR: i32 = 3;
 const IN_PROGRESS: i32 = 7;
-/// A unique id is passed by value, on the stack.
-const ID_WORDS: usize = 16;
-const WORDS: usize = 6 + ID_WORDS;
 /// By number: PyTorch's name for it, and its size.
 const TYPES: [(&CStr, u32); 12] = [
     (c"Char", 1),
@@ -31,6 +28,11 @@ const TYPES: [(&CStr, u32); 12] = [
     (c"Float8_e4m3fn", 1),
     (c"Float8_e5m2", 1),
 ];
+
+/// Some functions take one by value, on the stack.
+#[repr(C)]
+#[derive(Clone, Copy, Hash)]
+struct UniqueId([usize; 16]);
 
 /// How many times its count a buffer holds.
 #[derive(Clone, Copy)]
@@ -76,8 +78,8 @@ functions! {
     ncclBcast(6) => Exchange(1, 4, Once, Once);
     ncclSend(6) => Exchange(1, 4, Once, Never);
     ncclRecv(6) => Exchange(1, 4, Never, Once);
-    ncclCommInitRank(WORDS) => Init;
-    ncclCommInitRankConfig(WORDS) => Init;
+    ncclCommInitRank(3) => Init;
+    ncclCommInitRankConfig(4) => Init;
     ncclCommInitRankScalable(6) => InitScalable;
     ncclCommInitAll(3) => InitAll;
     ncclCommSplit(5) => Split;
@@ -108,16 +110,27 @@ impl Site {
 
 lanescope_session::signal_safe_local!(fn is_inside() -> *mut bool = "lanescope_is_in_nccl");
 
-unsafe extern "C-unwind" fn handle(function: &'static Function, frame: *const Frame) -> i32 {
+unsafe extern "C-unwind" fn handle(function: &'static Function, frame: *mut Frame) -> i32 {
     static SITES: Sites<Option<Site>> = Sites::new();
     // SAFETY: the entrance made the frame, for a call of this function, and the flag is this thread's own. Once the
     // call has succeeded, its pointers are known to be good.
     unsafe {
-        let (words, caller) = (interpose::arguments::<WORDS>(frame, function.words), (*frame).caller);
+        let (caller, arguments) = ((*frame).caller, interpose::arguments(frame, function.words));
+        let words = arguments.each_ref().map(std::cell::Cell::get);
         let Some(site) = SITES.get(function, caller, || Site::learn(function.symbol, caller)) else {
             return INTERNAL_ERROR;
         };
-        let proceed = || interpose::call::<WORDS, ID_WORDS>(site.target, &words);
+        let id = match function.deed {
+            Deed::Init => Some(interpose::on_stack(frame).cast::<UniqueId>().read()),
+            _ => None,
+        };
+        type Init = unsafe extern "C-unwind" fn(usize, usize, UniqueId, usize, usize) -> i32;
+        let proceed = || match id {
+            Some(id) => {
+                std::mem::transmute::<usize, Init>(site.target)(words[0], words[1], id, words[2], words[3])
+            }
+            None => interpose::call(site.target, arguments, function.words),
+        };
         if !is_on() || is_inside().replace(true) {
             return proceed();
         }
@@ -127,7 +140,7 @@ unsafe extern "C-unwind" fn handle(function: &'static Function, frame: *const Fr
         if is_announced {
             emit(wire::CollectiveReturned { has_failed });
         } else if !has_failed {
-            note_communicators(function.deed, &words);
+            note_communicators(function.deed, &words, id);
         }
         is_inside().write(false);
         status
@@ -171,7 +184,7 @@ unsafe fn announce(function: &Function, site: &Site, words: &[usize; WORDS]) -> 
 
 /// # Safety
 /// These are the arguments of a call that has succeeded.
-unsafe fn note_communicators(deed: Deed, words: &[usize; WORDS]) {
+unsafe fn note_communicators(deed: Deed, words: &[usize; WORDS], id: Option<UniqueId>) {
     // SAFETY: the call has written a handle there.
     let handle = |place: usize, index| unsafe { (words[place] as *const u64).add(index).read() };
     let note =
@@ -179,11 +192,11 @@ unsafe fn note_communicators(deed: Deed, words: &[usize; WORDS]) {
     let rank = Some((words[2] as u32).into());
     match deed {
         Deed::Exchange(..) => {}
-        Deed::Init => note(handle(0, 0), 0, FxBuildHasher.hash_one(&words[6..]), rank),
+        Deed::Init => note(handle(0, 0), 0, FxBuildHasher.hash_one(id), rank),
         Deed::InitScalable => {
             // SAFETY: the call has read at least one id there.
-            let id = unsafe { (words[4] as *const [usize; ID_WORDS]).read_unaligned() };
-            note(handle(0, 0), 0, FxBuildHasher.hash_one(id), rank)
+            let id = unsafe { (words[4] as *const UniqueId).read_unaligned() };
+            note(handle(0, 0), 0, FxBuildHasher.hash_one(Some(id)), rank)
         }
         Deed::InitAll => (0..words[1] as u32 as usize).for_each(|index| {
             note(handle(0, index), 0, FxBuildHasher.hash_one((std::process::id(), handle(0, 0))), None)

@@ -1,6 +1,8 @@
 //! OpenMP's regions and waits, through OMPT, its interface for tools.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Record};
@@ -36,10 +38,16 @@ struct Tool {
 extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> *mut Tool {
     extern "C" fn finalize(_: *mut u64) {}
     type Start = extern "C" fn(c_uint, *const c_char) -> *mut Tool;
+    // LLVM's runtime has one too, which asks the libraries after it, and so perhaps us again.
+    static IS_ASKING: AtomicBool = AtomicBool::new(false);
+    if IS_ASKING.swap(true, Relaxed) {
+        return std::ptr::null_mut();
+    }
     // SAFETY: the standard gives every function of this name that signature.
     let next = interpose::definition(c"ompt_start_tool", 0)
         .map(|next| unsafe { std::mem::transmute::<usize, Start>(next) });
     let other = next.map_or(std::ptr::null_mut(), |start| start(version, runtime));
+    IS_ASKING.store(false, Relaxed);
     if !is_on() {
         other
     } else if other.is_null() && std::env::var_os("OMP_TOOL_LIBRARIES").is_none_or(|list| list.is_empty()) {

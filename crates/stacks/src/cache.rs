@@ -35,8 +35,8 @@ pub(crate) struct Cache {
     /// Paths, each from where it left an older one.
     checks: Vec<Check>,
     /// The first check for an origin's `ip` and `sp`.
-    roots: FxHashMap<[usize; 2], u32>,
-    last_root: ([usize; 2], u32),
+    roots: FxHashMap<(usize, usize), u32>,
+    last_root: ((usize, usize), u32),
     /// Where to go on if a check finds this other value.
     branches: FxHashMap<(u32, usize), u32>,
 }
@@ -45,7 +45,8 @@ impl Cache {
     /// The answer stored for the stack as it is now.
     #[inline(always)]
     pub(crate) fn find(&mut self, origin: &Origin) -> Option<u32> {
-        let key = [origin.ip, origin.sp];
+        // An array would be compared by one wide load of two words just stored, which stalls.
+        let key = (origin.ip, origin.sp);
         if self.last_root.0 != key {
             self.last_root = (key, *self.roots.get(&key)?);
         }
@@ -77,7 +78,7 @@ impl Cache {
             *self = Self::default();
         }
         let (new_path, mut rest) = (self.checks.len() as u32, reads);
-        let mut index = *self.roots.entry([origin.ip, origin.sp]).or_insert(new_path);
+        let mut index = *self.roots.entry((origin.ip, origin.sp)).or_insert(new_path);
         while index != new_path {
             let (known_distance, expected) = self.checks[index as usize].parts();
             let Some(&(_, value)) = rest.split_off_first().filter(|read| distance(read.0) == known_distance)

@@ -102,7 +102,6 @@ impl Job {
             process,
             number: pid,
             start_ns: Some(start_ns),
-            cpu_ns,
             ..Track::default()
         });
         part.batch.push(Communicator { id: communicator, process, members, number: 0, size: self.ranks });

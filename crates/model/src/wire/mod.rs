@@ -103,6 +103,19 @@ pub struct Envelope {
     pub tag: i32,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Posting {
+    pub kind: MessageKind,
+    /// Its request is posted by each [`RequestStarted`].
+    pub awaits_start: bool,
+    /// The call has succeeded, and has no [`Leave`].
+    pub ends_call: bool,
+}
+
+impl Message {
+    pub const UNKNOWN_BYTES: u64 = u64::MAX;
+}
+
 /// What all GPU work has. Graph and node are 0 for work outside a graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
@@ -229,8 +242,10 @@ records! {
     Ranked { rank: u32; ranks: u32, }
     /// With no `members` it has those of the communicator `like`. With neither, the handle means nothing any more.
     Communicator { members: Slot; handle: u64, like: u64, }
-    /// These four come just before their call's [`Leave`], in a pause too. With no `request`, it is complete.
-    Message { kind: MessageKind; communicator: u64, envelope: Envelope, bytes: Option<u64>, request: u64, awaits_start: bool, }
+    /// A short [`Enter`].
+    MpiEnter { name: Slot; id: u64, role: Role, stack: u32, }
+    /// These four come as their call ends, in a pause too. With no `request`, it is complete.
+    Message { posting: Posting; communicator: u64, envelope: Envelope, bytes: u64, request: u64, }
     RequestStarted { unused: u32; request: u64, }
     /// The envelope and the bytes mean something only for a receive.
     RequestCompleted { is_cancelled: bool; request: u64, envelope: Envelope, bytes: u64, }

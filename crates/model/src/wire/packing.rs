@@ -1,7 +1,7 @@
 //! How records are laid out in words.
 
-use super::{Block, Clock, Envelope, GpuSite, Label, PipeEnd, Queue, Slot, Work};
-use crate::rows::{Direction, MemoryKind, MessageKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
+use super::{Block, Clock, Envelope, GpuSite, Label, PipeEnd, Posting, Queue, Slot, Work};
+use crate::rows::{Direction, MemoryKind, NoticeKind, Role, SampleKind, Sampler, WaitKind};
 use crate::{Cell, Usage};
 
 /// The first word of a record.
@@ -162,7 +162,8 @@ packed! {
     Clock: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     Direction: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     MemoryKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
-    MessageKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
+    Posting: |v| [(v.kind as u64) << 2 | u64::from(v.awaits_start) << 1 | u64::from(v.ends_call)],
+        |[w]| Posting { kind: Cell::from_cell(w as i64 >> 2), awaits_start: w & 2 != 0, ends_call: w & 1 != 0 };
     Envelope: |v| [pair(v.peer as u32, v.tag as u32)], |[w]| Envelope { peer: w as i32, tag: (w >> 32) as i32 };
     NoticeKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);
     SampleKind: |v| [v as u64], |[w]| Cell::from_cell(w as i64);

@@ -6,10 +6,8 @@ use std::ffi::CStr;
 
 use lanescope_model::rows::{MessageKind, Role};
 
-use super::entrance;
-use crate::interpose::{c_name, export};
-
-pub(super) const MAX_WORDS: usize = 12;
+use super::{Handler, entrance};
+use crate::interpose::{WORDS, c_name, export};
 
 #[derive(Clone, Copy)]
 pub(super) enum Parameter {
@@ -73,49 +71,45 @@ pub(super) enum Deed {
     Access(MessageKind),
 }
 
-pub(super) struct Function {
-    pub(super) name: &'static CStr,
+/// What functions with the same arguments have in common.
+pub(super) struct Shape {
     pub(super) deed: Deed,
     pub(super) words: u8,
+    pub(super) role: Role,
+    /// It may find nothing, and programs then call it in tight loops.
+    pub(super) only_looks: bool,
     /// By parameter: its place and one, or 0.
     places: [u8; Parameter::IndexCount as usize + 1],
 }
 
-impl Function {
-    const fn new(name: &'static str, parameters: &[Parameter], deed: Deed) -> Self {
-        assert!(parameters.len() <= MAX_WORDS);
-        let mut function = Self { name: c_name(name), deed, words: 0, places: [0; _] };
-        while (function.words as usize) < parameters.len() {
-            function.places[parameters[function.words as usize] as usize] = function.words + 1;
-            function.words += 1;
+impl Shape {
+    const fn new(parameters: &[Parameter], deed: Deed) -> Self {
+        assert!(parameters.len() <= WORDS);
+        let role = match deed {
+            Deed::Init | Deed::Finalize => Role::StartOrEnd,
+            Deed::FileTimed | Deed::Access(_) => Role::File,
+            _ => Role::Communicate,
+        };
+        let mut shape = Self { deed, words: 0, role, only_looks: false, places: [0; _] };
+        while (shape.words as usize) < parameters.len() {
+            shape.places[parameters[shape.words as usize] as usize] = shape.words + 1;
+            shape.words += 1;
         }
-        function
+        shape.only_looks = shape.places[Parameter::Flag as usize] > 0 || matches!(deed, Deed::CompleteIfAny);
+        shape
     }
 
     #[inline(always)]
     pub(super) fn place(&self, parameter: Parameter) -> Option<usize> {
-        usize::from(self.places[parameter as usize]).checked_sub(1).filter(|&place| place < MAX_WORDS)
-    }
-
-    /// Programs make such calls in tight loops.
-    #[inline(always)]
-    pub(super) fn only_looks(&self) -> bool {
-        self.place(Parameter::Flag).is_some() || matches!(self.deed, Deed::CompleteIfAny)
-    }
-
-    #[inline(always)]
-    pub(super) fn role(&self) -> Role {
-        match self.deed {
-            Deed::Init | Deed::Finalize => Role::StartOrEnd,
-            Deed::FileTimed | Deed::Access(_) => Role::File,
-            _ => Role::Communicate,
-        }
+        usize::from(self.places[parameter as usize]).checked_sub(1).filter(|&place| place < WORDS)
     }
 }
 
 pub(super) struct Export {
-    pub(super) function: &'static Function,
+    pub(super) name: &'static CStr,
     pub(super) form: Form,
+    pub(super) shape: &'static Shape,
+    pub(super) handler: Handler,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -125,26 +119,35 @@ pub(super) enum Form {
     Large,
 }
 
+/// A `frequent` shape gets a handler of its own, in which it is a constant.
 macro_rules! functions {
-    ($($($name:ident)+ ($($parameter:ident),*) $($large:ident)? => $deed:expr;)*) => {
-        $(functions!(@each [$($name)+] [$($parameter),*] [$($large)?] $deed);)*
+    ($($($name:ident)+ ($($parameter:ident),*) $($large:ident)? => $deed:expr $(, $frequent:ident)?;)*) => {
+        $(functions!(@group [$($name)+] [$($parameter),*] [$($large)?] [$($frequent)?] $deed);)*
     };
-    (@each [$($name:ident)+] $parameters:tt $large:tt $deed:expr) => {$(const _: () = {
-        static FUNCTION: Function = {
+    (@group [$($name:ident)+] $parameters:tt $large:tt $frequent:tt $deed:expr) => {const _: () = {
+        const SHAPE: Shape = {
             #[allow(unused_imports)]
             use {Deed::*, MessageKind::{Collective, FileRead, FileWrite, FromRoot, Probe, Receive, Synchronizing, ToRoot}};
             #[allow(unused_imports)]
             use {Parameter::*, Share::*};
-            Function::new(concat!("MPI_", stringify!($name), "\0"), &$parameters, $deed)
+            Shape::new(&$parameters, $deed)
         };
-        functions!(@export concat!("MPI_", stringify!($name)), Plain);
-        functions!(@export concat!("PMPI_", stringify!($name)), Profiling);
-        functions!(@large $large $name);
-    };)+};
+        const HANDLER: Handler = functions!(@handler $frequent);
+        $(
+            functions!(@export $name, concat!("MPI_", stringify!($name)), Plain);
+            functions!(@export $name, concat!("PMPI_", stringify!($name)), Profiling);
+            functions!(@large $large $name);
+        )+
+    };};
+    (@handler []) => { super::handle_any };
+    // SAFETY: a handler's promise is the same.
+    (@handler [frequent]) => { |export, frame| unsafe { super::handle(Some(&SHAPE), export, frame) } };
     (@large [] $name:ident) => {};
-    (@large [large] $name:ident) => { functions!(@export concat!("MPI_", stringify!($name), "_c"), Large); };
-    (@export $symbol:expr, $form:ident) => {
-        export!($symbol, entrance, Export = Export { function: &FUNCTION, form: Form::$form });
+    (@large [large] $name:ident) => { functions!(@export $name, concat!("MPI_", stringify!($name), "_c"), Large); };
+    (@export $name:ident, $symbol:expr, $form:ident) => {
+        export!($symbol, entrance, Export = {
+            Export { name: c_name(concat!("MPI_", stringify!($name), "\0")), form: Form::$form, shape: &SHAPE, handler: HANDLER }
+        });
     };
 }
 
@@ -153,14 +156,14 @@ functions! {
     Init_thread(X, X, X, X) => Init;
     Finalize() => Finalize;
 
-    Send Bsend Ssend Rsend(X, Count, Type, Peer, Tag, Comm) large => Send;
-    Isend Ibsend Issend Irsend(X, Count, Type, Peer, Tag, Comm, Requests) large => Send;
-    Recv(X, Count, X, X, X, Comm, Statuses) large => Found(Receive);
-    Irecv(X, Count, X, Peer, Tag, Comm, Requests) large => PostReceive;
-    Sendrecv(X, Count, Type, Peer, Tag, X, OtherCount, X, X, X, Comm, Statuses) large => Found(Receive);
+    Send Bsend Ssend Rsend(X, Count, Type, Peer, Tag, Comm) large => Send, frequent;
+    Isend Ibsend Issend Irsend(X, Count, Type, Peer, Tag, Comm, Requests) large => Send, frequent;
+    Recv(X, Count, X, X, X, Comm, Statuses) large => Found(Receive), frequent;
+    Irecv(X, Count, X, Peer, Tag, Comm, Requests) large => PostReceive, frequent;
+    Sendrecv(X, Count, Type, Peer, Tag, X, OtherCount, X, X, X, Comm, Statuses) large => Found(Receive), frequent;
     Sendrecv_replace(X, Count, Type, Peer, Tag, X, X, Comm, Statuses) large => Found(Receive);
     Probe(X, X, Comm, Statuses) => Found(Probe);
-    Iprobe(X, X, Comm, Flag, Statuses) => Found(Probe);
+    Iprobe(X, X, Comm, Flag, Statuses) => Found(Probe), frequent;
     Mprobe(X, X, Comm, X, Statuses) => Found(Receive);
     Improbe(X, X, Comm, Flag, X, Statuses) => Found(Receive);
     Mrecv Imrecv(X, Count, X, X, X) large => Timed;
@@ -170,22 +173,22 @@ functions! {
     Start(Requests) => Start;
     Startall(Count, Requests) => Start;
     Request_free(Requests) => FreeRequest;
-    Wait(Requests, Statuses) => Complete;
-    Waitall(Count, Requests, Statuses) => Complete;
-    Waitany(Count, Requests, Index, Statuses) => Complete;
+    Wait(Requests, Statuses) => Complete, frequent;
+    Waitall(Count, Requests, Statuses) => Complete, frequent;
+    Waitany(Count, Requests, Index, Statuses) => Complete, frequent;
     Waitsome(Count, Requests, IndexCount, Indices, Statuses) => Complete;
     Testsome(Count, Requests, IndexCount, Indices, Statuses) => CompleteIfAny;
-    Test(Requests, Flag, Statuses) => Complete;
+    Test(Requests, Flag, Statuses) => Complete, frequent;
     Testall(Count, Requests, Flag, Statuses) => Complete;
     Testany(Count, Requests, Index, Flag, Statuses) => Complete;
 
-    Barrier(Comm) => Meet(Synchronizing, Nothing);
+    Barrier(Comm) => Meet(Synchronizing, Nothing), frequent;
     Ibarrier(Comm, Requests) => Meet(Synchronizing, Nothing);
-    Bcast(X, Count, Type, Peer, Comm) large => Meet(FromRoot, Once);
+    Bcast(X, Count, Type, Peer, Comm) large => Meet(FromRoot, Once), frequent;
     Ibcast(X, Count, Type, Peer, Comm, Requests) large => Meet(FromRoot, Once);
-    Reduce(X, X, Count, Type, X, Peer, Comm) large => Meet(ToRoot, Once);
+    Reduce(X, X, Count, Type, X, Peer, Comm) large => Meet(ToRoot, Once), frequent;
     Ireduce(X, X, Count, Type, X, Peer, Comm, Requests) large => Meet(ToRoot, Once);
-    Allreduce(X, X, Count, Type, X, Comm) large => Meet(Synchronizing, Once);
+    Allreduce(X, X, Count, Type, X, Comm) large => Meet(Synchronizing, Once), frequent;
     Iallreduce(X, X, Count, Type, X, Comm, Requests) large => Meet(Synchronizing, Once);
     Scan Exscan(X, X, Count, Type, X, Comm) large => Meet(Collective, Once);
     Iscan Iexscan(X, X, Count, Type, X, Comm, Requests) large => Meet(Collective, Once);

@@ -6,14 +6,15 @@ mod functions;
 mod narrowing;
 mod trace;
 
-use std::ffi::CString;
+use std::cell::Cell;
+use std::ffi::{CStr, CString};
 
 use abi::Mpi;
-use functions::{Deed, Export, Form, Function, MAX_WORDS, Parameter};
+use functions::{Deed, Export, Form, Parameter, Shape};
 use lanescope_model::rows::NoticeKind;
 use lanescope_session::Thread;
 
-use crate::interpose::{self, Frame, Sites, entrance};
+use crate::interpose::{self, Frame, Sites, WORDS, entrance};
 use crate::is_on;
 
 /// Both interfaces number it so.
@@ -28,9 +29,9 @@ struct Site {
 }
 
 impl Site {
-    fn learn(&Export { function, form }: &Export, caller: usize) -> Option<Self> {
+    fn learn(&Export { name, form, shape, .. }: &Export, caller: usize) -> Option<Self> {
         let find = |prefix: &str, suffix: &str| {
-            let symbol = [prefix.as_bytes(), function.name.to_bytes(), suffix.as_bytes()].concat();
+            let symbol = [prefix.as_bytes(), name.to_bytes(), suffix.as_bytes()].concat();
             interpose::definition(&CString::new(symbol).ok()?, caller)
         };
         let large = (form == Form::Large).then(|| find("", "_c")).flatten();
@@ -38,7 +39,7 @@ impl Site {
         let mpi = Mpi::holding(target);
         // A stub has no `PMPI_Init`, and a tool's call of that comes to us in turn.
         let is_real = || lanescope_stacks::is_defined_beside(target, "PMPI_Init");
-        if mpi.is_none() && is_on() && matches!(function.deed, Deed::Init) && is_real() {
+        if mpi.is_none() && is_on() && matches!(shape.deed, Deed::Init) && is_real() {
             let message =
                 "MPI's calls are not traced, as its binary interface is neither Open MPI's nor MPICH's";
             Thread::with(|thread| thread.notice(NoticeKind::Warning, message, 1));
@@ -47,29 +48,57 @@ impl Site {
     }
 }
 
-struct Call {
-    function: &'static Function,
+/// On the way of a frequent call it goes only to what is inlined, so that a constant shape stays one.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    shape: &'static Shape,
+    name: &'static CStr,
     target: usize,
-    words: [usize; MAX_WORDS],
+    words: &'a [Cell<usize>; WORDS],
     has_large_counts: bool,
 }
 
-impl Call {
+impl<'a> Call<'a> {
     #[inline(always)]
-    fn get(&self, parameter: Parameter) -> Option<usize> {
-        self.function.place(parameter).map(|place| self.words[place])
+    fn new(shape: &'static Shape, export: &Export, site: &Site, words: &'a [Cell<usize>; WORDS]) -> Self {
+        let has_large_counts = export.form == Form::Large && !site.must_narrow;
+        Self { shape, name: export.name, target: site.target, words, has_large_counts }
     }
 
     #[inline(always)]
-    fn set(&mut self, parameter: Parameter, word: usize) {
-        self.function.place(parameter).into_iter().for_each(|place| self.words[place] = word);
+    fn get(self, parameter: Parameter) -> Option<usize> {
+        Some(self.words[self.shape.place(parameter)?].get())
     }
 
     #[inline(always)]
-    fn proceed(&self) -> i32 {
+    fn set(self, parameter: Parameter, word: usize) {
+        if let Some(place) = self.shape.place(parameter) {
+            self.words[place].set(word);
+        }
+    }
+
+    #[inline(always)]
+    fn proceed(self) -> i32 {
         // SAFETY: they are the caller's arguments, or ones that stand in for them.
-        unsafe { interpose::call::<MAX_WORDS, 6>(self.target, &self.words) }
+        unsafe { interpose::call(self.target, self.words, self.shape.words.into()) }
     }
+
+    #[inline(always)]
+    fn make(self, site: &Site) -> i32 {
+        if let (Some(mpi), true) = (&site.mpi, is_on())
+            && let Some(_inside) = Inside::enter()
+        {
+            return self.trace(mpi);
+        }
+        self.proceed()
+    }
+}
+
+#[inline(never)]
+fn make_any(export: &Export, site: &Site, words: &[Cell<usize>; WORDS]) -> i32 {
+    let call = Call::new(export.shape, export, site, words);
+    let arrays = if site.must_narrow { call.narrow(site.mpi.as_ref()) } else { Some(Vec::new()) };
+    if arrays.is_some() { call.make(site) } else { ERROR_OF_COUNT }
 }
 
 lanescope_session::signal_safe_local!(fn is_inside() -> *mut bool = "lanescope_is_in_mpi");
@@ -93,22 +122,32 @@ impl Drop for Inside {
     }
 }
 
-entrance!(entrance => handle);
+/// The frame is one that the entrance has made for a call of the export.
+type Handler = unsafe fn(&'static Export, *mut Frame) -> i32;
 
-unsafe extern "C-unwind" fn handle(export: &'static Export, frame: *const Frame) -> i32 {
+entrance!(entrance => dispatch);
+
+unsafe extern "C-unwind" fn dispatch(export: &'static Export, frame: *mut Frame) -> i32 {
+    // SAFETY: the entrance has called it.
+    unsafe { (export.handler)(export, frame) }
+}
+
+unsafe fn handle_any(export: &'static Export, frame: *mut Frame) -> i32 {
+    // SAFETY: as the caller promises.
+    unsafe { handle(None, export, frame) }
+}
+
+#[inline(always)]
+unsafe fn handle(constant: Option<&'static Shape>, export: &'static Export, frame: *mut Frame) -> i32 {
     static SITES: Sites<Option<Site>> = Sites::new();
-    let function = export.function;
-    // SAFETY: the entrance made the frame, for a call of this function.
-    let (words, caller) = unsafe { (interpose::arguments(frame, function.words.into()), (*frame).caller) };
-    let Some(site) = SITES.get(export, caller, || Site::learn(export, caller)) else { return ERROR_OTHER };
-    let mut call =
-        Call { function, target: site.target, words, has_large_counts: export.form == Form::Large };
-    let _arrays = match site.must_narrow.then(|| call.narrow(site.mpi.as_ref())) {
-        Some(None) => return ERROR_OF_COUNT,
-        arrays => arrays,
+    let shape = constant.unwrap_or(export.shape);
+    // SAFETY: as the caller promises.
+    let (caller, words) = unsafe { ((*frame).caller, interpose::arguments(frame, shape.words.into())) };
+    let Some(site) = SITES.get(export, caller, move || Site::learn(export, caller)) else {
+        return ERROR_OTHER;
     };
-    match site.mpi.as_ref().filter(|_| is_on()).and_then(|mpi| Some((mpi, Inside::enter()?))) {
-        Some((mpi, _inside)) => call.trace(mpi),
-        None => call.proceed(),
+    if constant.is_none() || site.must_narrow {
+        return make_any(export, site, words);
     }
+    Call::new(shape, export, site, words).make(site)
 }

@@ -6,12 +6,10 @@ use lanescope_stacks::{Checked, Memory};
 use super::abi::Mpi;
 use super::{Call, Parameter};
 
-impl Call {
+impl Call<'_> {
     /// Makes it a call of the plain form, with arrays that must outlive it. `None` if a count does not fit.
-    #[cold]
-    pub(super) fn narrow(&mut self, mpi: Option<&Mpi>) -> Option<Vec<Vec<i32>>> {
+    pub(super) fn narrow(self, mpi: Option<&Mpi>) -> Option<Vec<Vec<i32>>> {
         use Parameter::*;
-        self.has_large_counts = false;
         for count in [Count, OtherCount].into_iter().filter_map(|parameter| self.get(parameter)) {
             i32::try_from(count as i64).ok()?;
         }

@@ -46,8 +46,11 @@ impl TableWriter {
                 if column.is_real { "double" } else { "int64" },
                 column.name
             );
-            // The other columns repeat a few values, and get dictionaries.
-            if column.drifts || matches!(column.name, "track" | "start_ns" | "duration_ns") {
+            // The other columns repeat a few values, and get dictionaries. Messages come too fast for those.
+            if column.drifts
+                || table == Table::Messages
+                || matches!(column.name, "track" | "start_ns" | "duration_ns")
+            {
                 properties = properties
                     .set_column_dictionary_enabled(column.name.into(), false)
                     .set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
