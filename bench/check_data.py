@@ -180,7 +180,7 @@ class Checks(Rocprofv3Checks):
         expect("matched", report["communication"]["matched"], len(lengths[0]))
         expect("waiting", [rank["gpu_waiting_ns"] for rank in report["ranks"]], waits)
         expect("the straggler", why["straggler_rank"], waits.index(min(waits)))
-        expect("ranks on the path", len(why["ranks"]), 2)
+        expect("the rank with most of the path", why["ranks"][0]["rank"], why["straggler_rank"])
         return str(report["communication"])
 
     def path_beside_hta(self) -> str:

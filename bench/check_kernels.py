@@ -111,8 +111,12 @@ class Checks(Harness):
         return f"block {run.printed['block']} comes first"
 
     def graphs(self) -> str:
-        for flag in ["--pc-sampling=exact", "--lanes", "--thread-trace"]:
-            self.annotated("graphs", python(FRAMEWORKS, "torch_graph"), flag)
+        # Beside counts of lanes, CUPTI gives the graph's 49 kernels no times.
+        for flag, lost in [("--thread-trace", 0), ("--pc-sampling=exact", 0), ("--lanes", 49)]:
+            self.record("graphs", python(FRAMEWORKS, "torch_graph"), flag).checked()
+            report = self.report("graphs")
+            expect(f"lost, with {report['warnings']}", report["lost_records"], lost)
+        expect("runs of 4 warps", self.annotation("graphs")["instructions"][0]["hits"], 50 * 4)
         return "captures and replays give their results"
 
     def pytorch(self) -> str:
@@ -127,9 +131,9 @@ class Checks(Harness):
             self.run(
                 [*NVCC, "--cubin", f"-DBUILD={build}", WORKLOADS / "cuda/reloads.cu", "-o", f"{build}.cubin"]
             ).checked()
-        _, found = self.annotated("reloads", ["./reloads", "1.cubin", "2.cubin"], "--pc-sampling")
+        _, found = self.annotated("reloaded", ["./reloads", "1.cubin", "2.cubin"], "--pc-sampling")
         numbered = "select duration_ns, row_number() over (order by start_ns) number from kernels"
-        second_ns, first_ns = self.column("reloads", f"select sum(duration_ns) from ({numbered}) group by number % 2")
+        second_ns, first_ns = self.column("reloaded", f"select sum(duration_ns) from ({numbered}) group by number % 2")
         second, first = found["kernels"]
         expect("the sines' variant", {row["variant"] for row in instructions(found, "spin", "MUFU")}, {1})
         skew = second["samples"] / first["samples"] / (second_ns / first_ns)

@@ -55,8 +55,8 @@ class Checks(Harness):
 
     def cycles(self) -> str:
         program = self.c_program(ROOT / "bench/cycles.c")
-        own, paused = self.run([program, "session"]).checked(), self.record("cycles", [program, "calls"], "--paused")
-        report = self.report("cycles")
+        own, paused = self.run([program, "session"]).checked(), self.record("cycled", [program, "calls"], "--paused")
+        report = self.report("cycled")
         found = [own.number("kernels"), own.number("troubles"), report["gpu"]["kernel_count"], report["warnings"]]
         expect("kernels and troubles", found, [own.number("launched"), 0, paused.checked().number("launched"), []])
         grown = [run.number("grown_kib") for run in [own, paused]]
@@ -66,6 +66,7 @@ class Checks(Harness):
     def sampled_cycles(self) -> str:
         run = self.run([self.c_program(ROOT / "bench/cycles.c"), "samples"]).checked()
         expect("cycles with samples, and troubles", [run.number("sampled_cycles"), run.number("troubles")], [100, 0])
+        expect(f"growth of {run.printed['grown_kib']} KiB is small", run.number("grown_kib") <= MOST_GROWTH_KIB, True)
         return run.output
 
     def captured_steps(self) -> str:

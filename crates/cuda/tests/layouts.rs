@@ -181,8 +181,8 @@ fn counters_are_laid_out_as_the_headers_say() {
                 DECODE_STOP_REASON_COUNTER_DATA_FULL HARDWARE_BUFFER_APPEND_MODE_KEEP_OLDEST),
             numbers!(Functions, "CU_FUNC_ATTRIBUTE_": SHARED_SIZE_BYTES NUM_REGS),
         ].concat();
-        values.extend([("CUPTI_AutoRange", range::AUTO_RANGE), ("CUPTI_UserRange", range::USER_RANGE), ("CUPTI_KernelReplay", range::KERNEL_REPLAY),
-            ("CUPTI_UserReplay", range::USER_REPLAY), ("CUPTI_METRIC_TYPE__COUNT", host::METRIC_TYPE_COUNT), ("offsetof(cuLaunchKernelEx_params, f)", 8),
+        values.extend([("CUPTI_AutoRange", range::AUTO_RANGE), ("CUPTI_KernelReplay", range::KERNEL_REPLAY),
+            ("CUPTI_METRIC_TYPE__COUNT", host::METRIC_TYPE_COUNT), ("offsetof(cuLaunchKernelEx_params, f)", 8),
         ].map(|(name, value)| (name.into(), value as usize)));
         fields!(values, LaunchShape, "CUlaunchConfig", grid = "gridDimX" * 3, block = "blockDimX" * 3, shared_bytes = "sharedMemBytes");
         for call in ["cuLaunchKernel_params", "cuLaunchCooperativeKernel_params"] {
@@ -212,7 +212,6 @@ fn counters_are_laid_out_as_the_headers_say() {
             "SetConfig" range::SetConfig { config_size = "configSize", config = "pConfig", data_size = "counterDataImageSize", data = "pCounterDataImage",
                 range = "range", replay = "replayMode", ranges_per_pass = "maxRangesPerPass", levels = "numNestingLevels",
                 least_level = "minNestingLevel", pass = "passIndex", target_level = "targetNestingLevel" }
-            "PushRange" range::Push { name = "pRangeName" }
             "Stop" range::Stop { has_all_passes = "isAllPassSubmitted" }
             "DecodeData" range::Decode { dropped = "numOfRangeDropped" }
             "GetCounterDataInfo" range::DataInfo { data = "pCounterDataImage", size = "counterDataImageSize", ranges = "numTotalRanges" });

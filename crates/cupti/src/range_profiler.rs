@@ -1,7 +1,5 @@
 //! The interface that reads counters around a launch.
 
-use std::ffi::c_char;
-
 use crate::Status;
 use crate::callback::Handle;
 use crate::host::Names;
@@ -9,9 +7,7 @@ use crate::profiler::{Buffer, Params};
 use lanescope_library::functions;
 
 pub const AUTO_RANGE: u32 = 1;
-pub const USER_RANGE: u32 = 2;
 pub const KERNEL_REPLAY: u32 = 2;
-pub const USER_REPLAY: u32 = 3;
 
 functions!(RangeProfiler {
     enable = c"cuptiRangeProfilerEnable"(*mut Params<Enable>),
@@ -20,8 +16,6 @@ functions!(RangeProfiler {
     initialize_data = c"cuptiRangeProfilerCounterDataImageInitialize"(*mut Params<Buffer>),
     set_config = c"cuptiRangeProfilerSetConfig"(*mut Params<SetConfig>),
     start = c"cuptiRangeProfilerStart"(*mut Params<Handle>),
-    push = c"cuptiRangeProfilerPushRange"(*mut Params<Push>),
-    pop = c"cuptiRangeProfilerPopRange"(*mut Params<Handle>),
     stop = c"cuptiRangeProfilerStop"(*mut Params<Stop>),
     decode = c"cuptiRangeProfilerDecodeData"(*mut Params<Decode>),
     get_data_info = c"cuptiRangeProfilerGetCounterDataInfo"(*mut Params<DataInfo>),
@@ -56,12 +50,6 @@ pub struct SetConfig {
     pub padding: u32,
     pub pass: usize,
     pub target_level: u16,
-}
-
-#[repr(C)]
-pub struct Push {
-    pub object: Handle,
-    pub name: *const c_char,
 }
 
 #[repr(C, packed)]

@@ -23,6 +23,8 @@ const NO_STATE: usize = 0;
 const OURS: usize = 1;
 const INSIDE: usize = 2;
 
+crate::signal_safe_local!(fn is_in_vendor() -> *mut bool = "lanescope_is_in_vendor");
+
 /// Its destructor frees a thread's state.
 static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 
@@ -96,10 +98,20 @@ impl Thread {
         let result = Self::with(work);
         if result.is_none() {
             identity::recorder()
-                .filter(|_| tls::get() == INSIDE)
+                // SAFETY: the flag is this thread's own.
+                .filter(|_| tls::get() == INSIDE && !unsafe { is_in_vendor().read() })
                 .into_iter()
                 .for_each(Channel::count_skipped);
         }
+        result
+    }
+
+    /// As [`Self::with`], for work that calls a library which makes annotations of its own. Those are no loss.
+    pub fn with_vendor<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        // SAFETY: the flag is this thread's own.
+        let set = |is_in| unsafe { is_in_vendor().replace(is_in) };
+        let (was_in, result) = (set(true), Self::with(work));
+        set(was_in);
         result
     }
 

@@ -10,6 +10,18 @@ use sha2::{Digest, Sha256};
 use crate::{Error, folder};
 
 const DIGEST_DIGITS: usize = 32;
+const MOST_PLAIN_BYTES: usize = 256 << 10;
+
+/// PyTorch's shrink tenfold. AMD's files stay as they are, for its decoder of traces.
+fn is_large_cubin(code: &[u8]) -> bool {
+    const EM_CUDA: u16 = 190;
+    code.len() > MOST_PLAIN_BYTES && code.starts_with(b"\x7fELF") && code[18..20] == EM_CUDA.to_le_bytes()
+}
+
+fn read_whole(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut code = Vec::new();
+    file.take(Bytes::MAX as u64).read_to_end(&mut code).map(|_| code)
+}
 
 /// The first half of its SHA-256, in hexadecimal.
 pub fn digest(code: &[u8]) -> String {
@@ -36,7 +48,10 @@ impl CodeFolder {
             let draft = tempfile::Builder::new()
                 .suffix(".tmp")
                 .make_in(&self.0, |path| fs::File::create_new(path))?;
-            fs::write(&draft, code)?;
+            match is_large_cubin(code) {
+                true => zstd::stream::copy_encode(code, draft.as_file(), 1)?,
+                false => fs::write(&draft, code)?,
+            }
             draft.persist(&path).map(drop).map_err(|failure| failure.error)
         };
         if path.exists() { Ok(()) } else { write().map_err(Error::io(&path)) }
@@ -56,14 +71,38 @@ impl CodeFolder {
             if !wanted.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                 return Err(ErrorKind::InvalidFilename.into());
             }
-            let mut code = Vec::new();
-            folder::open_file(&path)?.take(Bytes::MAX as u64).read_to_end(&mut code)?;
-            if digest(&code) == wanted {
-                Ok(code)
-            } else {
-                Err(io::Error::other("it does not match its digest"))
+            let is_wanted = |code: &Vec<u8>| digest(code) == wanted;
+            let stored = read_whole(folder::open_file(&path)?)?;
+            if is_wanted(&stored) {
+                return Ok(stored);
             }
+            let unpacked = zstd::Decoder::new(&stored[..]).and_then(read_whole);
+            unpacked.ok().filter(is_wanted).ok_or_else(|| io::Error::other("it does not match its digest"))
         };
         read().map_err(Error::io(&path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_large_cubin_is_packed_and_all_read_back() {
+        let recording = tempfile::tempdir().unwrap();
+        let folder = CodeFolder::of(recording.path());
+        for (machine, bytes, is_packed) in
+            [(190, 1 << 20, true), (190, 1 << 10, false), (224, 1 << 20, false)]
+        {
+            let mut code = Vec::from(b"\x7fELF");
+            code.resize(bytes, 0);
+            code[18] = machine;
+            let name = digest(&code);
+            folder.save(&name, &code).unwrap();
+            let stored = fs::read(folder.path(&name)).unwrap();
+            assert_eq!((stored.len() < bytes, folder.load(&name).unwrap() == code), (is_packed, true));
+            fs::write(folder.path(&name), &stored[..stored.len() - 1]).unwrap();
+            assert!(folder.load(&name).is_err());
+        }
     }
 }

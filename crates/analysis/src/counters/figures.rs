@@ -9,6 +9,8 @@ use serde::{Serialize, Serializer};
 
 /// A unit that is at least this busy is what bounds a kernel.
 const BOUNDING_PERCENT: f64 = 60.0;
+/// Tensor cores take their operands from shared memory, so L1 is as busy as they are. It bounds only with this lead.
+const L1_LEAD_PERCENT: f64 = 10.0;
 const ROOFS: [(&str, BoundKind); 8] = [
     ("dram_percent", BoundKind::Memory),
     ("l2_percent", BoundKind::Memory),
@@ -82,7 +84,9 @@ impl Figures {
     fn bound(&self) -> Option<Bound> {
         let measured =
             ROOFS.into_iter().filter_map(|(roof, kind)| Some(Bound { kind, roof, percent: self.get(roof)? }));
-        let nearest = measured.max_by(|a, b| a.percent.total_cmp(&b.percent))?;
+        let tensor = self.get("tensor_percent").filter(|&percent| percent >= BOUNDING_PERCENT);
+        let only_feeds = |it: &Bound| it.roof == "l1_percent" && tensor > Some(it.percent - L1_LEAD_PERCENT);
+        let nearest = measured.filter(|it| !only_feeds(it)).max_by(|a, b| a.percent.total_cmp(&b.percent))?;
         // A unit that was not measured may be the busy one.
         let knows_the_main_ones =
             ["dram_percent", "issue_percent", "tensor_percent"].iter().all(|roof| self.get(roof).is_some());

@@ -12,6 +12,8 @@ use crate::hints::NODE_COST_NS;
 /// These are for an edge that did not hold its act up, whose lag was therefore not seen. They are an H100's.
 const QUEUED_LAG_NS: i64 = 1_200;
 const WAKE_LAG_NS: i64 = 4_000;
+/// From one node of a graph to the next, also on an H100.
+const NODE_LAG_NS: i64 = 150;
 /// What is left of a wait that has nothing to wait for.
 const QUICK_CALL_NS: i64 = 2_000;
 
@@ -164,10 +166,21 @@ impl Replay<'_> {
             let is_free = edge.link == Link::Launch
                 && lag <= LONGEST_LAG_NS
                 && (self.change.has_free_launches || self.effect(act).is_freed);
-            let unseen_ns = if edge.link == Link::Stream || is_free { QUEUED_LAG_NS } else { WAKE_LAG_NS };
+            let becomes_node = edge.link == Link::Stream
+                && self.change.has_free_launches
+                && !traits.follows
+                && lag <= LONGEST_LAG_NS;
+            let unseen_ns = match edge.link {
+                _ if becomes_node => NODE_LAG_NS,
+                Link::Stream => QUEUED_LAG_NS,
+                _ if is_free => QUEUED_LAG_NS,
+                _ => WAKE_LAG_NS,
+            };
             let overhead_ns = if traits.follows { self.change.node_cost_ns.min(lag.max(0)) } else { 0 };
-            start =
-                start.max(self.released(edge, act.start, is_binding && !is_free, unseen_ns) - overhead_ns);
+            start = start.max(
+                self.released(edge, act.start, is_binding && !is_free && !becomes_node, unseen_ns)
+                    - overhead_ns,
+            );
         });
         start + self.scaled(act.start..act.end, self.effect(act).keeps)
     }

@@ -106,6 +106,14 @@ fn a_flight_recorders_segments_keep_its_pause_and_its_standstill() {
     );
 }
 
+/// `workloads/cpu/ring.c` on four ranks, under Slurm and MPICH.
+#[test]
+fn a_jobs_recording_keeps_its_ranks_and_their_messages() {
+    let report = Lab::new().report(source("recordings/v1-job.lanescope"));
+    assert_eq!(json!([report["rank_count"], report["findings"][0]["kind"]]), json!([4, "straggler"]));
+    assert_eq!(report["traffic"][3], json!({"from": 3, "to": 0, "bytes": 409_600, "count": 50}));
+}
+
 #[test]
 fn the_document_lists_every_table_and_column() {
     let document = std::fs::read_to_string(workspace().join("docs/format.md")).unwrap();

@@ -9,6 +9,7 @@ mod damage;
 mod diff;
 mod exports;
 mod formats;
+mod h100;
 mod harness;
 mod imports;
 mod inside_kernels;

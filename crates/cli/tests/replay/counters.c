@@ -93,7 +93,7 @@ CUptiResult cuptiProfilerHostEvaluateToGpuValues(CUpti_Profiler_Host_EvaluateToG
 /* ---- Around launches ---- */
 
 static CUpti_RangeProfiler_SetConfig_Params config;
-static volatile int is_enabled, is_started, is_pushed, launches_inside, measured, replayed;
+static volatile int is_enabled, is_started, launches_inside, measured, replayed;
 static const Kernel *inside;
 
 #define RANGE(name, body) \
@@ -104,11 +104,9 @@ static const Kernel *inside;
 RANGE(Enable, (MUST(p->ctx == CONTEXT && !is_enabled++), p->pRangeProfilerObject = (void *)7))
 RANGE(Disable, MUST(is_enabled-- && !is_started))
 RANGE(GetCounterDataSize, (MUST(p->numMetrics && p->maxNumRangeTreeNodes >= p->maxNumOfRanges), strcpy(last_sized, p->pMetricNames[0]), p->counterDataSize = sizeof(Image)))
-RANGE(SetConfig, (MUST(is_enabled && !is_started && p->numNestingLevels == 1 && p->targetNestingLevel == 1), config = *p))
+RANGE(SetConfig, (MUST(is_enabled && !is_started && p->numNestingLevels == 1 && p->targetNestingLevel == 1 && p->range == CUPTI_AutoRange && p->replayMode == CUPTI_KernelReplay), config = *p))
 RANGE(Start, (MUST(!is_started++ && !is_running && !kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]), launches_inside = 0))
-RANGE(PushRange, MUST(is_started && config.range == CUPTI_UserRange && !is_pushed++))
-RANGE(PopRange, MUST(is_pushed--))
-RANGE(Stop, (MUST(is_started-- && !is_pushed), p->isAllPassSubmitted = config.replayMode == CUPTI_KernelReplay || passes_of(config.pConfig, config.configSize) == 1))
+RANGE(Stop, (MUST(is_started--), p->isAllPassSubmitted = 1))
 #define DECODED ((Image *)config.pCounterDataImage)
 RANGE(DecodeData, (MUST(!DECODED->count), DECODED->kernel = inside, DECODED->count = launches_inside))
 RANGE(GetCounterDataInfo, p->numTotalRanges = ((Image *)p->pCounterDataImage)->count)
@@ -194,8 +192,8 @@ static void call(CUpti_CallbackId id, const void *arguments, const Kernel *kerne
         usleep(200);
         is_running = 1;
         if (is_started) {
-            MUST(kernel && kernel != &KERNELS[NCCL] && !launches_inside++ && is_pushed == (config.range == CUPTI_UserRange));
-            inside = kernel, measured++, replayed += config.replayMode == CUPTI_KernelReplay && passes_of(config.pConfig, config.configSize) > 1;
+            MUST(kernel && kernel != &KERNELS[NCCL] && !launches_inside++);
+            inside = kernel, measured++, replayed += passes_of(config.pConfig, config.configSize) > 1;
         }
         if (kernel && kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]) deliver(kernel->name, data.correlationId, start ?: timestamp() - 1000, end ?: timestamp());
     }

@@ -92,7 +92,8 @@ SanitizerResult sanitizerSubscribe(Sanitizer_SubscriberHandle *, Sanitizer_Callb
 SanitizerResult sanitizerEnableDomain(uint32_t on, Sanitizer_SubscriberHandle, Sanitizer_CallbackDomain domain) { return domains[domain] = on, OK; }
 SanitizerResult sanitizerAddPatches(const void *image, CUcontext context) { return MUST(!has_image && context == CONTEXT && *(const uint32_t *)image == 0xba55ed50), has_image = true, OK; }
 SanitizerResult sanitizerPatchInstructions(Sanitizer_InstructionId id, CUmodule, const char *name) { return MUST(has_image && (patches[id] = dlsym(RTLD_DEFAULT, name))), OK; }
-SanitizerResult sanitizerPatchModule(CUmodule module) { return (is_patched = module == MODULE && !fault("unpatched")) ? OK : SANITIZER_ERROR_NOT_COMPATIBLE; }
+/* The real one annotates its own work. */
+SanitizerResult sanitizerPatchModule(CUmodule module) { return nvtxRangePushA("patch"), nvtxRangePop(), (is_patched = module == MODULE && !fault("unpatched")) ? OK : SANITIZER_ERROR_NOT_COMPATIBLE; }
 SanitizerResult sanitizerSetLaunchCallbackData(Sanitizer_LaunchHandle, CUfunction, Sanitizer_StreamHandle stream, const void *data) { return MUST(stream == STREAM), launch_data = (void *)data, OK; }
 SanitizerResult sanitizerGetFunctionPcAndSize(CUmodule module, const char *, uint64_t *pc, uint64_t *size) { return MUST(module == MODULE), *pc = CHASE, *size = 0x300, OK; }
 SanitizerResult sanitizerAlloc(CUcontext, void **address, size_t size) { return fault("no_memory") ? SANITIZER_ERROR_OUT_OF_MEMORY : (MUST(!allocations++), *address = calloc(size, 1), OK); }

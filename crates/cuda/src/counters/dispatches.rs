@@ -275,14 +275,11 @@ impl Dispatches {
         (context, device): (Handle, u32),
         turn: Turn,
     ) -> Result<Meter, Option<Error>> {
-        let replays = matches!(self.counting, Counting::Dispatches(_));
         // SAFETY: as the caller promises.
         unsafe {
             let mut meter = match known {
                 Some(meter) => meter.ok_or(None)?,
-                None => {
-                    Meter::new((self.host, &self.api), (context, device), self.counting.groups(), replays)?
-                }
+                None => Meter::new((self.host, &self.api), (context, device), self.counting.groups())?,
             };
             // The counters are the whole GPU's, so earlier work must have ended.
             self.waiting.for_context(context, || ());

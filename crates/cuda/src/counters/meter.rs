@@ -15,8 +15,6 @@ pub(super) struct Meter {
     cupti: &'static Cupti,
     api: &'static RangeProfiler,
     object: Handle,
-    /// Whether CUPTI may run a kernel again.
-    replays: bool,
     /// One for each group of counters.
     configs: Vec<Config<'static>>,
     /// The memory that readings are decoded into.
@@ -35,7 +33,6 @@ impl Meter {
         (host, api): (&'static Host, &'static RangeProfiler),
         (context, device): (Handle, u32),
         groups: &[Vec<String>],
-        replays: bool,
     ) -> Result<Self, Error> {
         let (cupti, chip) = (host.cupti, host.profiler.chip(host.cupti, device)?);
         // SAFETY: as the caller promises, and the names last as long as their configuration.
@@ -48,7 +45,7 @@ impl Meter {
             let object = cupti
                 .call("cuptiRangeProfilerEnable", api.enable, api::Enable { context, object: null_mut() })?
                 .object;
-            Ok(Self { cupti, api, object, replays, configs, data: Vec::new(), sized_for: None })
+            Ok(Self { cupti, api, object, configs, data: Vec::new(), sized_for: None })
         }
     }
 
@@ -59,11 +56,6 @@ impl Meter {
     pub(super) fn start(&mut self, group: usize) -> Result<(), Error> {
         let (cupti, api, object, config, data) =
             (self.cupti, self.api, self.object, &self.configs[group], &mut self.data);
-        let (range, replay) = if self.replays {
-            (api::AUTO_RANGE, api::KERNEL_REPLAY)
-        } else {
-            (api::USER_RANGE, api::USER_REPLAY)
-        };
         // SAFETY: the object is alive, the names outlast it, and it is given both images anew before it uses them.
         unsafe {
             if self.sized_for.take() != Some(group) {
@@ -90,8 +82,9 @@ impl Meter {
                 config: config.image.as_ptr(),
                 data_size: data.len(),
                 data: data.as_mut_ptr(),
-                range,
-                replay,
+                // A group of one pass is not replayed. In a user's range, counters that patch the code have no value.
+                range: api::AUTO_RANGE,
+                replay: api::KERNEL_REPLAY,
                 ranges_per_pass: RANGES,
                 levels: 1,
                 least_level: 1,
@@ -101,28 +94,20 @@ impl Meter {
             };
             cupti.call("cuptiRangeProfilerSetConfig", api.set_config, settings)?;
             cupti.call("cuptiRangeProfilerStart", api.start, object)?;
-            if !self.replays {
-                let pushed = cupti.call(
-                    "cuptiRangeProfilerPushRange",
-                    api.push,
-                    api::Push { object, name: c"launch".as_ptr() },
-                );
-                pushed.inspect_err(|_| _ = self.stop_counting())?;
-            }
         }
         Ok(())
     }
 
-    /// `None` unless exactly one kernel was measured, in all its passes.
+    /// `None` unless exactly one kernel was measured.
     pub(super) fn stop(&mut self, group: usize) -> Result<Option<Vec<f64>>, Error> {
         let (cupti, api, object) = (self.cupti, self.api, self.object);
         // SAFETY: the object is alive, and decodes into the image that `start` gave it.
         unsafe {
-            let popped = (!self.replays)
-                .then(|| cupti.call("cuptiRangeProfilerPopRange", api.pop, object))
-                .transpose();
-            let has_all_passes = self.stop_counting()? || self.replays;
-            popped?;
+            cupti.call(
+                "cuptiRangeProfilerStop",
+                api.stop,
+                api::Stop { object, pass: 0, target_level: 0, has_all_passes: 0 },
+            )?;
             let dropped = cupti
                 .call("cuptiRangeProfilerDecodeData", api.decode, api::Decode { object, dropped: 0 })?
                 .dropped;
@@ -130,15 +115,8 @@ impl Meter {
             let unknown = api::DataInfo { data: data.as_ptr(), size: data.len(), ranges: 0 };
             let ranges =
                 cupti.call("cuptiRangeProfilerGetCounterDataInfo", api.get_data_info, unknown)?.ranges;
-            (has_all_passes && ranges == 1 && dropped == 0).then(|| config.evaluate(data, 0)).transpose()
+            (ranges == 1 && dropped == 0).then(|| config.evaluate(data, 0)).transpose()
         }
-    }
-
-    /// Whether all passes have run.
-    fn stop_counting(&self) -> Result<bool, Error> {
-        let unknown = api::Stop { object: self.object, pass: 0, target_level: 0, has_all_passes: 0 };
-        // SAFETY: the object is alive.
-        Ok(unsafe { self.cupti.call("cuptiRangeProfilerStop", self.api.stop, unknown)? }.has_all_passes != 0)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use lanescope_addresses::{Count, FlatProfile, Place};
@@ -14,6 +15,7 @@ use lanescope_model::wire::{self, GpuSite};
 use lanescope_session::{Emitter, Topics, now};
 
 use super::code::Lookup;
+use super::lock;
 
 /// What CUPTI still holds at the end, past this many instructions, is counted as unknown.
 const BUFFER_RECORDS: usize = 10_000;
@@ -35,8 +37,19 @@ const ISSUED: &CStr = c"selected";
 #[derive(Clone, Copy)]
 struct Buffer(*mut Data);
 
+// SAFETY: the memory belongs to no one thread.
+unsafe impl Send for Buffer {}
+
+/// Those of samplers that have stopped, each with the number of reasons that it has room for.
+static SPARE: Mutex<Vec<(usize, Buffer)>> = Mutex::new(Vec::new());
+
 impl Buffer {
     fn new(reasons: usize) -> Self {
+        if let Some((_, spare)) = lock(&SPARE).pop_if(|(room, _)| *room == reasons) {
+            // SAFETY: CUPTI is done with it.
+            unsafe { *spare.0 = empty((*spare.0).records) };
+            return spare;
+        }
         let counts = vec![ReasonCount::default(); BUFFER_RECORDS * reasons].leak().as_mut_ptr();
         let record = |number| Record {
             size: size_of::<Record>(),
@@ -193,6 +206,7 @@ impl Sampler {
                 let rest = unsafe { &*self.configured.0 };
                 (rest.hardware_buffer_full != 0).then(|| self.fail(OVERFLOW, lookup.emitter));
                 self.take(rest, lookup, keeps);
+                lock(&SPARE).extend([self.configured, self.asked].map(|it| (self.reason_capacity, it)));
             }
             Err(error) => self.fail(&error.to_string(), lookup.emitter),
         }

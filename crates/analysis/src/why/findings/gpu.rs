@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_model::Table;
-use lanescope_model::rows::{Direction, MemoryKind, Role, Transfer};
+use lanescope_model::rows::{Direction, Gpu, MemoryKind, Role, Transfer};
 use lanescope_store::Query;
 
 use super::{Fault, Inquiry, Suspect};
@@ -28,6 +28,8 @@ pub(super) const SUSPECTS: &[fn(&Inquiry) -> Option<Suspect>] = &[
 
 /// Bytes a nanosecond from pinned memory over PCIe 4, for a run that has no large pinned copy to measure.
 const PINNED_RATE: f64 = 24.0;
+/// The starts of the architectures that have PCIe 5, which is twice as fast.
+const WITH_PCIE_5: [&str; 6] = ["sm_90", "sm_10", "sm_12", "gfx94", "gfx95", "gfx12"];
 const LARGE_COPY_BYTES: i64 = 1 << 20;
 const NOTABLE_THROTTLING_PERCENT: f64 = 10.0;
 /// A kernel with a smaller share of its lanes active is divergent.
@@ -154,7 +156,10 @@ fn pageable(inquiry: &Inquiry) -> Option<Suspect> {
         }
     });
     let [pinned, pageable] = sums.map(|[bytes, ns]| Some(bytes / ns).filter(|rate| rate.is_normal()));
-    let keeps = pageable.map_or(1.0, |rate| (rate / pinned.unwrap_or(PINNED_RATE)).clamp(0.0, 1.0));
+    let is_new =
+        |gpu: Gpu| WITH_PCIE_5.iter().any(|start| graph.catalog.name(gpu.architecture).starts_with(start));
+    let rated = if graph.catalog.all().any(is_new) { 2.0 * PINNED_RATE } else { PINNED_RATE };
+    let keeps = pageable.map_or(1.0, |rate| (rate / pinned.unwrap_or(rated)).clamp(0.0, 1.0));
     let evidence = format!(
         "There {}{}. They take {} on the GPU, and the host waits for them.",
         inquiry.how_often(inquiry.total(&copies).count, "such copy", "such copies"),

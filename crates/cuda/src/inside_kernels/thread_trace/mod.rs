@@ -91,7 +91,7 @@ pub(crate) fn start(warps_log2: u8, chooser: Chooser) -> Result<(), String> {
 extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     let Some(tracer) = TRACER.get().filter(|_| !data.is_null()) else { return };
     // SAFETY: the domain and the id say what `data` points to, and it is valid for the callback.
-    Thread::with(|thread| unsafe {
+    Thread::with_vendor(|thread| unsafe {
         let mut result = Ok(());
         match (domain, id) {
             (api::CB_DOMAIN_RESOURCE, api::CBID_RESOURCE_CONTEXT_CREATION_FINISHED) => {
