@@ -20,6 +20,7 @@ const STREAMS: usize = 3;
 const CALL_NS: i64 = 3 * US;
 const LAUNCH_LAG_NS: i64 = 5 * US;
 const QUEUE_LAG_NS: i64 = US;
+const NODE_LAG_NS: i64 = 200;
 const WAKE_LAG_NS: i64 = 3 * US;
 const SAMPLE_NS: i64 = 50 * US;
 
@@ -124,6 +125,7 @@ impl Machine {
             Deed::Graph(nodes, us) => {
                 let call = self.call("cuGraphLaunch", Role::LaunchGraph, on(0), CALL_NS);
                 for node in 0..nodes as i64 {
+                    self.free_at[0] -= if node > 0 { QUEUE_LAG_NS - NODE_LAG_NS } else { 0 };
                     let kernel = self.enqueue(&call, 0, "node", us * US);
                     self.part.push(Kernel { graph: Some(1), graph_node: Some(node), ..kernel });
                 }
