@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compare import RSS, Bench, Column, Sample, Variant
-from harness import ROOT, WORKLOADS, Word
+from harness import ROOT, WORKLOADS, Word, expect
 
 
 def over_bare(key: str, digits: int = 3) -> tuple[Column, int]:
@@ -129,4 +129,25 @@ def wrappers(bench: Bench) -> None:
     bench.compare("Wrapped calls", {"bare": bench.plain(command), "lanescope": bench.recorded(command)}, columns, 2)
 
 
-SUITES = [startup, ranges, idle_ranges, split, mixed, wrappers]
+def calls(bench: Bench) -> None:
+    command = [bench.cpu_program(WORKLOADS / "cpu/calls.c"), "5000000"]
+
+    def ours() -> Sample:
+        run = bench.record("traced", command, "--quiet", "--instrument=^tiny$").checked()
+        expect("calls", [row["count"] for row in bench.report("traced")["calls"]], [5_000_000])
+        return Sample(run, bench.bytes_on_disk("traced"))
+
+    def uftrace() -> Sample:
+        run = bench.run(["uftrace", "record", "--no-libcall", "--no-event", "-d", "theirs", "-P", "tiny", *command])
+        return Sample(run.checked(), bench.bytes_on_disk("theirs"))
+
+    variants = {"bare": bench.plain(command), "lanescope": ours} | ({"uftrace": uftrace} if shutil.which("uftrace") else {})
+    columns: dict[str, tuple[Column, int]] = {
+        "ns a call": (lambda s, _: s.run.number("ns_per_call"), 1),
+        "with the recorder's CPU": (lambda s, _: s.run.cpu_s * 200, 0),
+        "bytes a call": (lambda s, _: s.disk_bytes / 5e6, 1),
+    }
+    bench.compare("`calls`, 5 million", variants, columns, times_more=3)
+
+
+SUITES = [startup, ranges, idle_ranges, calls, split, mixed, wrappers]

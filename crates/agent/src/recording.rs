@@ -85,7 +85,8 @@ pub(crate) fn started() -> bool {
 
 #[cfg(feature = "preload")]
 fn start() -> Option<()> {
-    use lanescope_model::Capture;
+    use lanescope_model::instrumentation::FunctionChoice;
+    use lanescope_model::{Capture, experiment};
     use lanescope_session::{Thread, pause};
 
     let (variable, is_sanitized) = (|name: &str| std::env::var(name).ok(), is_sanitized());
@@ -111,6 +112,10 @@ fn start() -> Option<()> {
         .map(pause::capture)
         .transpose()
         .ok()?;
+    if variable(experiment::VARIABLE).and_then(|path| lanescope_host::experiment::join(&path)).is_some() {
+        let watch = |label: String| pause::watch(&label, lanescope_host::experiment::visit);
+        variable(experiment::PROGRESS_VARIABLE).map(watch).transpose().ok()?;
+    }
     let buffer = Buffer::for_recorder(channel);
     register_sources();
     let (mut session, choice) = session_for(&buffer, settings, variable).ok()?;
@@ -126,11 +131,13 @@ fn start() -> Option<()> {
     if settings.runtimes {
         lanescope_runtimes::turn_on();
     }
+    if let Some(choice) = variable(FunctionChoice::VARIABLE).filter(|_| !is_sanitized) {
+        lanescope_functions::turn_on(&choice);
+    }
     Thread::with(|thread| {
         pause::release_hooks(thread);
         if is_sanitized {
-            let message =
-                "a program built with ThreadSanitizer has no samples, stacks or waits; build it without";
+            let message = "a program built with ThreadSanitizer has no samples, stacks, waits or traced functions; build it without";
             thread.notice(lanescope_model::rows::NoticeKind::Warning, message, 1);
         }
     });

@@ -66,8 +66,19 @@ wrap_if! {
     pthread_mutex_unlock (locks::has_sleepers) => |call| locks::release(call, Wakes::Contenders);
     pthread_rwlock_unlock (locks::has_waiters) => |call| locks::release(call, Wakes::Contenders);
     pthread_cond_signal sem_post (locks::has_waiters) => |call| locks::release(call, Wakes::One);
-    longjmp _longjmp siglongjmp __longjmp_chk (waits::is_in_a_call) => waits::jump_out;
+    longjmp _longjmp siglongjmp __longjmp_chk (may_leave_a_call) => jump;
     pthread_cond_broadcast (locks::has_waiters) => |call| locks::release(call, Wakes::All);
+}
+
+#[inline(always)]
+fn may_leave_a_call(buffer: usize) -> bool {
+    waits::is_in_a_call(buffer) || lanescope_functions::is_inside_any()
+}
+
+fn jump(call: Call) -> usize {
+    // SAFETY: it is the buffer that the program is about to jump with.
+    unsafe { lanescope_functions::before_jump(call.first_argument()) };
+    if waits::is_in_a_call(0) { waits::jump_out(call) } else { call.proceed() }
 }
 
 const ANY_CHILD: usize = usize::MAX;

@@ -9,6 +9,7 @@ mod gpu_time;
 mod hints;
 mod imports;
 mod inside_kernels;
+mod instrumented;
 mod job;
 mod kernels;
 mod memory;
@@ -48,6 +49,7 @@ pub use functions::{CodeTime, FunctionSummary, LineSummary, OwnLine};
 pub use gpu_time::GpuTime;
 pub use imports::{ImportSummary, summarize_import};
 pub use inside_kernels::{Cycles, InstructionSummary, ThreadTrace};
+pub use instrumented::InstrumentedFunction;
 pub use job::{
     Communication, ExchangeKey, ExchangeKeys, HostClock, Job, RankSummary, RegionSummary, Spread, Traffic,
     align_clocks,

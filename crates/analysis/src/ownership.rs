@@ -6,7 +6,7 @@ use crate::{CodeKind, Function};
 const PACKAGES: [&str; 6] = ["torch", "torchvision", "triton", "transformers", "numpy", "multiprocessing"];
 
 impl Function<'_> {
-    pub(crate) fn is_users(&self) -> bool {
+    pub fn is_users(&self) -> bool {
         match self.kind {
             CodeKind::Python => !is_python_library(self.file),
             CodeKind::Native => {

@@ -169,7 +169,16 @@ impl Totals {
             lines,
             waits
         );
-        extend!(processes, metrics, own_lines, job.ranks, job.spread, job.traffic, job.parallel_regions);
+        extend!(
+            instrumented,
+            processes,
+            metrics,
+            own_lines,
+            job.ranks,
+            job.spread,
+            job.traffic,
+            job.parallel_regions
+        );
     }
 
     fn combine(&mut self) {
@@ -221,9 +230,10 @@ impl Totals {
         join(&mut self.marks, |it| it.name.clone(), |sum, it| sum.count += it.count);
         join(
             &mut self.calls,
-            |it| it.name.clone(),
-            |sum, it| add_fields!(sum, it, total_ns count unfinished bytes; max_ns),
+            |it| (it.name.clone(), it.instrumented),
+            |sum, it| add_fields!(sum, it, total_ns count unfinished bytes gpu_ns; max_ns),
         );
+        crate::instrumented::combine(&mut self.instrumented);
         join(
             &mut self.functions,
             |it| (it.name.clone(), it.file.clone().filter(|_| it.python), it.module.clone()),

@@ -14,6 +14,7 @@ use crate::counters::{self, GpuCounters};
 use crate::gpu_time::{Classes, Sweep};
 use crate::imports::{self, ImportSummary};
 use crate::inside_kernels::{self, InstructionSummary, ThreadTrace};
+use crate::instrumented::{self, InstrumentedFunction};
 use crate::job::{self, Job, Ranks, Volumes};
 use crate::kernels::Kernels;
 use crate::pauses::Pauses;
@@ -71,6 +72,7 @@ pub struct Totals {
     pub ranges: Vec<RangeSummary>,
     pub marks: Vec<MarkSummary>,
     pub calls: Vec<CallSummary>,
+    pub instrumented: Vec<InstrumentedFunction>,
     pub sampling: Sampling,
     pub functions: Vec<FunctionSummary>,
     pub lines: Vec<LineSummary>,
@@ -285,10 +287,13 @@ pub(crate) fn totals(recording: &Recording, frames: Frames) -> Totals {
     };
 
     let cpu_by_path = profile.measured.cpu.then_some(&profile.cpu_by_path);
-    let ranges = totals::ranges(recording, cpu_by_path, Some(&all.by_path).filter(|paths| !paths.is_empty()));
+    let mut ranges =
+        totals::ranges(recording, cpu_by_path, Some(&all.by_path).filter(|paths| !paths.is_empty()));
     let ranks = Ranks::of(catalog);
     let volumes = Volumes::read(recording, &ranks);
-    let (marks, calls) = (totals::marks(recording), totals::calls(recording, &volumes.by_name(catalog)));
+    let (marks, mut calls) = (totals::marks(recording), totals::calls(recording, &volumes.by_name(catalog)));
+    let instrumented = instrumented::read(catalog);
+    instrumented::claim_gpu_time(&instrumented, &mut ranges, &mut calls);
     let (collectives, mut job) =
         (totals::collectives(recording), Job::read(recording, &profile, &ranks, &volumes));
     job.sort();
@@ -313,6 +318,7 @@ pub(crate) fn totals(recording: &Recording, frames: Frames) -> Totals {
         ranges,
         marks,
         calls,
+        instrumented,
         sampling: sampling::summarize(&profile),
         functions: functions::functions(&profile),
         lines: functions::lines(&profile),

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_model::rows::{
-    Call, Collective, Fate, Mark, MemoryKind, Range, RangeKind, Transfer, UnfinishedLaunch,
+    Call, Collective, Fate, Mark, MemoryKind, Range, RangeKind, Role, Transfer, UnfinishedLaunch,
 };
 use lanescope_model::{Catalog, NameId, PathId};
 use lanescope_store::{Query, Recording};
@@ -146,22 +146,34 @@ pub struct CallSummary {
     pub unfinished: u64,
     /// Of MPI's messages.
     pub bytes: Option<i64>,
+    /// Whether it is a function of the program's, and then the GPU work that was launched inside it.
+    pub instrumented: bool,
+    pub gpu_ns: Option<i64>,
 }
 
 pub(crate) fn calls(recording: &Recording, bytes: &BTreeMap<&str, Option<i64>>) -> Vec<CallSummary> {
-    let mut totals = FxHashMap::<_, Total>::default();
-    recording.for_each(&Query::columns(&["name", "duration_ns", "status"]), |call: Call| {
+    let mut totals = <[FxHashMap<_, Total>; 2]>::default();
+    recording.for_each(&Query::columns(&["name", "duration_ns", "status", "role"]), |call: Call| {
+        let totals = &mut totals[usize::from(call.role == Role::Function)];
         totals.entry(call.name).or_default().add_span(call.duration_ns, call.status.is_none());
     });
-    let summarize = |(name, Total { count, total_ns, max_ns, open }): (&str, _)| CallSummary {
-        name: name.into(),
-        total_ns,
-        count,
-        max_ns,
-        unfinished: open,
-        bytes: bytes.get(name).copied().flatten(),
+    let summarize =
+        |instrumented: bool, (name, Total { count, total_ns, max_ns, open }): (&str, _)| CallSummary {
+            name: name.into(),
+            total_ns,
+            count,
+            max_ns,
+            unfinished: open,
+            bytes: bytes.get(name).copied().flatten().filter(|_| !instrumented),
+            instrumented,
+            gpu_ns: None,
+        };
+    let rows = |(totals, instrumented)| {
+        by_text(totals, recording.catalog()).into_iter().map(move |it| summarize(instrumented, it))
     };
-    by_text(totals, recording.catalog()).into_iter().map(summarize).collect()
+    let mut calls = Vec::from_iter(totals.into_iter().zip([false, true]).flat_map(rows));
+    calls.sort_by_key(|call| Reverse((call.total_ns, call.count)));
+    calls
 }
 
 #[derive(Debug, Serialize, Deserialize)]

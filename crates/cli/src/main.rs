@@ -31,6 +31,8 @@ enum Command {
     Report(commands::report::Arguments),
     /// Say why it is slow, and what a fix would gain
     Why(commands::why::Arguments),
+    /// Measure what speeding up each function would gain, by running the program many times
+    Causal(commands::causal::Arguments),
     /// Show kernels' source and instructions, with samples, stalls and lanes
     Annotate(commands::annotate::Arguments),
     /// Say what changed between two runs
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         Command::ForLibrary(command) => commands::for_library::run(&command),
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Why(arguments) => commands::why::run(&arguments),
+        Command::Causal(arguments) => commands::causal::run(&arguments),
         Command::Annotate(arguments) => commands::annotate::run(&arguments),
         Command::Diff(arguments) => commands::diff::run(&arguments),
         Command::Sql(arguments) => commands::sql::run(&arguments),

@@ -24,6 +24,15 @@ pub(crate) fn counter(total: u64) -> impl FnMut() {
     }
 }
 
+/// Returns a function to call after each of an unknown number of slow steps.
+pub(crate) fn steps(name: &'static str) -> impl FnMut() {
+    let style =
+        ProgressStyle::with_template("{spinner} {pos} {msg} in {elapsed}").expect("the template is valid");
+    let bar =
+        ProgressBar::new_spinner().with_style(style).with_message(name).with_finish(ProgressFinish::AndClear);
+    move || bar.inc(1)
+}
+
 /// `position` gives the bytes that have been read, and how many there are.
 pub(crate) fn while_reading<R>(position: impl Fn() -> (u64, u64) + Send, work: impl FnOnce() -> R) -> R {
     let bar = ProgressBar::new(position().1).with_finish(ProgressFinish::AndClear);

@@ -26,6 +26,7 @@ impl Process {
         }
         let (id, parent) = (out.ids.correlation(enter.id), self.parent(thread));
         out.open(id, parent);
+        thread.begun = thread.begun.wrapping_add(1);
         let (track, stream) = (self.track(thread, out), self.gpu.stream(enter.queue, out));
         let (name, kernel) = (thread.texts.get(enter.names.0, out), thread.texts.get(enter.names.1, out));
         let (mut launch, captured) = (None, thread.stacks.get(enter.stack));

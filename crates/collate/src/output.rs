@@ -11,7 +11,7 @@ use crate::gpu_code::GpuCode;
 use crate::ledger::{Ledger, Retirement};
 use crate::pipes::Pipes;
 use crate::stacks::Stacks;
-use crate::{Arrival, Matcher, Pid};
+use crate::{Arrival, Functions, Matcher, Pid};
 
 /// A consumer empties `batch` as it likes. Each name and entity is in it before, or with, the first
 /// row that refers to it.
@@ -19,6 +19,7 @@ pub struct Output {
     pub batch: Batch,
     /// A recorder hands it on from one run of the program to the next.
     pub matcher: Matcher,
+    pub functions: Functions,
     pub(crate) ids: IdSpace,
     pub(crate) has_recorded: bool,
     /// Absent where nobody asks for retirements, as it costs a look-up a range.
@@ -49,6 +50,7 @@ impl Output {
         Self {
             batch: Batch::default(),
             matcher: Matcher::default(),
+            functions: Functions::default(),
             ids: IdSpace::of_part(options.part),
             has_recorded: false,
             ledger: options.retire.then(Ledger::default),

@@ -88,11 +88,15 @@ impl Process {
         if let Some(push) = wire::Push::parse(record) {
             if !self.hides(thread) {
                 let row = self.begin_range(push.label, push.id, RangeKind::Stacked, now_ns, thread, out);
-                thread.ranges.push(OpenRange { key: push.id as u32, row });
+                thread.ranges.push(OpenRange { key: push.id as u32, row, function: None });
                 thread.path = None;
             }
         } else if let Some(pop) = wire::Pop::parse(record) {
             thread.pop(pop.id, now_ns, out);
+        } else if let Some(enter) = wire::FunctionEnter::parse(record) {
+            self.enter_function(enter, now_ns, thread, out);
+        } else if let Some(leave) = wire::FunctionLeave::parse(record) {
+            thread.leave_function(leave.id, 0, now_ns, out);
         } else if let Some(other) = Any::decode(record) {
             self.apply_other(other, now_ns, thread, time, out);
         } else if let Some(frames) = Frames::parse(record) {
@@ -116,7 +120,10 @@ impl Process {
         out: &mut Output,
     ) {
         match record {
-            Any::Push(_) | Any::Pop(_) => unreachable!("`apply` takes these"),
+            Any::Push(_) | Any::Pop(_) | Any::FunctionEnter(_) | Any::FunctionLeave(_) => {
+                unreachable!("`apply` takes these")
+            }
+            Any::FunctionUnwound(left) => thread.leave_function(left.id, 1, now_ns, out),
             Any::Start(_)
             | Any::Mark(_)
             | Any::Sample(_)
@@ -225,7 +232,7 @@ impl Process {
 
             Any::AlreadyPushed(push) => {
                 let row = Range { name: thread.texts.in_passing(push.label.name, out), ..Range::default() };
-                thread.ranges.push(OpenRange { key: push.id as u32, row });
+                thread.ranges.push(OpenRange { key: push.id as u32, row, function: None });
                 thread.path = None;
             }
             Any::Start(start) => self.start(start, now_ns, thread, out),
@@ -240,6 +247,7 @@ impl Process {
             Any::Lend(lend) => {
                 let id = self.parent(thread);
                 out.hold(id);
+                thread.begun = thread.begun.wrapping_add(1);
                 self.loans.insert(lend.loan, id);
             }
             Any::Repay(repay) => out.release(self.loans.remove(&repay.loan).unwrap_or_default(), true),

@@ -24,6 +24,7 @@ impl Process {
     ) -> Range {
         let (id, parent) = (out.ids.correlation(id), self.parent(thread));
         out.open(id, parent);
+        thread.begun = thread.begun.wrapping_add(1);
         Range {
             track: self.track(thread, out),
             start_ns,
@@ -74,6 +75,6 @@ impl Process {
 
     pub(crate) fn labels(&self, thread: &Thread) -> impl Iterator<Item = NameId> {
         let free = self.free_labels.get(&thread.track).into_iter().flatten().map(|&(_, name)| name);
-        free.chain(thread.ranges.iter().map(|range| range.row.name))
+        free.chain(thread.labels())
     }
 }

@@ -4,6 +4,7 @@ use lanescope_model::rows::{Call, FrameKind, Range};
 use lanescope_model::wire::Hello;
 use lanescope_model::{Batch, CorrelationId, FrameId, PathId, StackId, TrackId};
 
+use crate::functions::{OpenFunction, as_call};
 use crate::messages::Within;
 use crate::slots::{Captured, StackSlots, Texts};
 use crate::waits::{Objects, Waits};
@@ -14,6 +15,8 @@ pub(crate) struct OpenRange {
     pub(crate) key: u32,
     /// With no id if it began before the session did; then it is never written.
     pub(crate) row: Range,
+    /// Set if it is a call of one.
+    pub(crate) function: Option<OpenFunction>,
 }
 
 pub(crate) struct OpenCall {
@@ -32,6 +35,8 @@ pub(crate) struct Thread {
     pub(crate) texts: Texts,
     pub(crate) ranges: Vec<OpenRange>,
     pub(crate) calls: Vec<OpenCall>,
+    /// Counts the things that have taken a parent from it, but for functions.
+    pub(crate) begun: u32,
     pub(crate) external_id: Option<i64>,
     /// The labels of its open ranges, until they change.
     pub(crate) path: Option<PathId>,
@@ -87,6 +92,11 @@ impl Thread {
             out.batch.push(Range { duration_ns: since(row.start_ns, now_ns), ..*row });
             out.release(row.id, true);
         }
+        self.forget_range(index);
+    }
+
+    #[inline(always)]
+    pub(crate) fn forget_range(&mut self, index: usize) {
         if index + 1 == self.ranges.len() {
             self.ranges.truncate(index);
         } else {
@@ -109,8 +119,11 @@ impl Thread {
 
     /// The ranges and calls that would be written if the thread ended now.
     pub(crate) fn open_rows(&self, now_ns: i64, batch: &mut Batch) {
-        for OpenRange { row, .. } in self.ranges.iter().filter(|range| !range.row.id.is_none()) {
-            batch.push(cut_short(row, now_ns));
+        for OpenRange { row, function, .. } in self.ranges.iter().filter(|range| !range.row.id.is_none()) {
+            match function {
+                Some(_) => batch.push(as_call(row, now_ns, None)),
+                None => batch.push(cut_short(row, now_ns)),
+            }
         }
         for OpenCall { row, .. } in self.calls.iter().filter(|call| !call.row.id.is_none()) {
             batch.push(Call { duration_ns: since(row.start_ns, now_ns), ..*row });

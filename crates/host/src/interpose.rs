@@ -78,6 +78,10 @@ impl Call {
         unsafe { std::mem::transmute::<usize, Function>(self.next.address())(a, b, c, d, e, f) }
     }
 
+    pub fn first_argument(&self) -> usize {
+        self.arguments[0]
+    }
+
     #[inline(always)]
     pub(crate) fn int(&self, position: usize) -> i32 {
         self.arguments[position] as i32

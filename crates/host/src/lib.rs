@@ -3,6 +3,7 @@
 //! All of it may run in a signal handler, inside the program's allocator, or in a child of `fork` or `vfork`.
 //! It needs a Rust allocator that can too.
 
+pub mod experiment;
 mod interpose;
 mod local;
 pub mod nvtx;

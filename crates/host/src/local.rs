@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use crate::experiment::Participant;
 use crate::sampling::Sampler;
 use crate::waits::Habits;
 
@@ -10,6 +11,7 @@ pub(crate) struct Local {
     pub(crate) tid: Cell<u32>,
     pub(crate) sampler: Sampler,
     pub(crate) habits: Habits,
+    pub(crate) participant: Participant,
 }
 
 lanescope_session::signal_safe_local!(fn address() -> *mut Local = "lanescope_host_local");

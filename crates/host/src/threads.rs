@@ -40,6 +40,7 @@ struct Birth {
 /// `pthread_create` and `thrd_create`, whose routine is the argument at `AT`, followed by its own argument.
 pub fn create<const AT: usize>(mut call: Call) -> usize {
     HAS_MADE_ANY.store(true, Relaxed);
+    crate::experiment::before_waking();
     let start = Start { routine: call.arguments[AT], argument: call.arguments[AT + 1] };
     let blocked_signals = local().sampler.seemingly_blocked.get();
     // A thread that is made from inside the profiler is ours or CUPTI's.

@@ -141,6 +141,7 @@ ids! {
     DetailsId => Some(Table::WorkDetails),
     PropertyId => Some(Table::Properties),
     CommunicatorId => Some(Table::Communicators),
+    InstrumentedId => Some(Table::Instrumented),
     /// One traced call or range.
     CorrelationId => None,
 }

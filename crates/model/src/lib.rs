@@ -8,6 +8,8 @@ mod cell;
 mod choice;
 pub mod communication;
 mod counting;
+pub mod experiment;
+pub mod instrumentation;
 pub mod launcher;
 pub mod rows;
 mod schema;
@@ -19,8 +21,8 @@ pub use batch::Batch;
 pub use catalog::{Catalog, Forgotten};
 pub use cell::{
     Cell, CommunicatorId, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId, IdSpace,
-    InstructionId, NULL, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, SourceLineId,
-    StackId, TrackId, VariantId,
+    InstructionId, InstrumentedId, NULL, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real,
+    SourceLineId, StackId, TrackId, VariantId,
 };
 pub use choice::{Capture, Choice, Numbers};
 pub use counting::Counting;

@@ -158,7 +158,7 @@ fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
     Ok(serde_json::from_str(&line)?)
 }
 
-fn peer(stream: &UnixStream) -> Option<u32> {
+pub(crate) fn peer(stream: &UnixStream) -> Option<u32> {
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as u32);
     // SAFETY: the descriptor is open, and the place has that size.
     let status = unsafe {

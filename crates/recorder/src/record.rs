@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 
 use lanescope_channel::clock;
 use lanescope_collate::{Collator, Matcher};
+use lanescope_model::instrumentation::FunctionChoice;
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::{Choice, Counting, Inspection, Settings, amd};
 use lanescope_store::Task;
 use lanescope_system::Counter;
 
 use crate::pass::{Pass, while_reserving};
+use crate::planner::{self, Instrumentation, Planner};
 use crate::program::{Ending, Program};
 use crate::signals::{self, Blocked};
 use crate::sink::Sink;
@@ -69,6 +71,7 @@ pub struct Plan<'a> {
     pub preload: bool,
     pub cpu_counters: &'a [Counter],
     pub steering: Steering,
+    pub instrumentation: Option<Instrumentation>,
     /// Tells the user something while the program runs.
     pub tell: fn(&str),
     /// Called with the recording if it is finished while the program runs on.
@@ -99,6 +102,8 @@ pub enum Error {
         "found nowhere to put the library that lanescope injects: {0}; set TMPDIR to a writable folder that lets code run"
     )]
     Agent(io::Error),
+    #[error("cannot open the socket by which --instrument reaches the program: {0}; raise `ulimit -n`")]
+    Planner(io::Error),
     #[error(transparent)]
     Store(#[from] lanescope_store::Error),
 }
@@ -108,7 +113,7 @@ impl Error {
     pub fn is_lack_of_room(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let cause = match self {
-            Self::Start(..) => None,
+            Self::Start(..) | Self::Planner(_) => None,
             Self::Channel(cause) | Self::Agent(cause) => Some(cause),
             Self::Store(error) => error.io_cause(),
         };
@@ -158,6 +163,13 @@ fn record_pass(
             None => command.env_remove(name),
         };
     }
+    let planner =
+        plan.instrumentation.as_ref().filter(|_| number == 0).map(|asked| Ok((Planner::open()?, asked)));
+    let planner = planner.transpose().map_err(Error::Planner)?;
+    match &planner {
+        Some((planner, asked)) => command.env(FunctionChoice::VARIABLE, planner.variable(asked)),
+        None => command.env_remove(FunctionChoice::VARIABLE),
+    };
     for warning in environment::inject(
         command.args(plan.arguments),
         &agent.path,
@@ -175,7 +187,18 @@ fn record_pass(
     let (mut collator, mut sink) = pass.into_sink(plan);
 
     let mut helm = Helm::new(plan, program.pid.number, can_pause, &mut collator);
-    let ending = while_reserving(&channel, || follow(&mut program, &mut helm, &mut collator, &mut sink));
+    let mut work = |functions| {
+        collator.output.functions = functions;
+        while_reserving(&channel, || follow(&mut program, &mut helm, &mut collator, &mut sink))
+    };
+    let ending = match planner {
+        Some((planner, asked)) => {
+            let (ending, warnings) = planner.while_answering(asked, work);
+            planner::conclude(warnings, &mut collator.output);
+            ending
+        }
+        None => work(Default::default()),
+    };
     helm.finish(&mut collator, &mut sink);
     let loaded_agent = collator.has_heard_from(program.pid);
     if let Some(ending) = ending {

@@ -92,6 +92,7 @@ impl Sink {
 
     fn commit_open_rows(&mut self, collator: &mut Collator) -> Result<(), Error> {
         let open = collator.open_rows();
+        collator.output.count_functions();
         self.commit(&mut collator.output);
         self.triggers.look_at_open(&open, self.writer.catalog(), clock::host_ns());
         self.last_provisional = Instant::now();
@@ -165,6 +166,7 @@ impl Sink {
         self.watching.take().into_iter().for_each(|watching| watching.finish(collator));
         collator.finish();
         let output = &mut collator.output;
+        output.count_functions();
         // Naming may take a while, and the rows are safe meanwhile.
         self.commit(output);
         if let Some(counting) = &self.code.run.counting {

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use lanescope_collate::{Code, Output, Place, Unresolved};
 use lanescope_model::rows::{Frame, NoticeKind};
-use lanescope_symbols::{Location, Module, PerfMap};
+use lanescope_symbols::{Location, Module, PerfMap, from_hex};
 use rustc_hash::FxHashMap;
 
 /// Each large one holds a descriptor. A build may run thousands of programs.
@@ -146,8 +146,4 @@ impl Worker {
             let _ = self.outbox.send(Answer::Warning(message));
         }
     }
-}
-
-fn from_hex(text: &str) -> Vec<u8> {
-    (0..text.len()).step_by(2).map_while(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
 }

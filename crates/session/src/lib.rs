@@ -42,6 +42,6 @@ pub use rota::Turn;
 pub use routes::{Topics, now};
 pub use session::{ReplayMode, Session};
 pub use source::{Demand, Source, await_work, before_exit, register, spawn_internal};
-pub use thread::{Domain, Loan, MAX_DEPTH, Thread, untraced};
+pub use thread::{Domain, Loan, MAX_DEPTH, OpenFunction, Thread, untraced};
 pub use variants::{Launch, Variants};
 pub use waiting::{MAX_WAIT, lock_within};

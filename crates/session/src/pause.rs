@@ -21,6 +21,8 @@ static OBEYS_PROGRAM: AtomicBool = AtomicBool::new(false);
 static CAPTURES: AtomicBool = AtomicBool::new(false);
 static TRIGGER: OnceLock<Trigger> = OnceLock::new();
 
+static WATCH: OnceLock<(Regex, fn())> = OnceLock::new();
+
 struct Trigger {
     label: Regex,
     occurrences: Numbers,
@@ -33,10 +35,24 @@ pub fn is_paused() -> bool {
     routes::is_paused()
 }
 
+/// Whether it is paused, with no request of the recorder's to notice.
+#[inline(always)]
+pub fn holds() -> bool {
+    is_paused() && !is_switched()
+}
+
 /// Records only during these ranges, and between those that follow each other. Call it before the session starts.
 pub fn capture(Capture { label, occurrences }: Capture) -> Result<(), Error> {
     let label = Regex::new(&label).map_err(Error::BadPattern)?;
     TRIGGER.get_or_init(|| Trigger { label, occurrences, seen: PerProcess::new(), has_open: false.into() });
+    CAPTURES.store(true, Relaxed);
+    Ok(())
+}
+
+/// Calls `tell` as each range with such a label begins. A process cannot both watch and [`capture`].
+pub fn watch(label: &str, tell: fn()) -> Result<(), Error> {
+    let label = Regex::new(label).map_err(Error::BadPattern)?;
+    WATCH.get_or_init(|| (label, tell));
     CAPTURES.store(true, Relaxed);
     Ok(())
 }
@@ -100,6 +116,10 @@ pub(crate) fn captures_ranges() -> bool {
 pub(crate) fn range_begins(id: u64, label: Slot, emitter: &mut Emitter) {
     if let Some(trigger) = TRIGGER.get() {
         trigger.begin(id, label, emitter);
+    } else if let Some((pattern, tell)) = WATCH.get()
+        && emitter.verdict(label, |text| pattern.is_match(&text.to_string_lossy()))
+    {
+        tell();
     }
 }
 

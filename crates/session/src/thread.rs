@@ -25,6 +25,8 @@ const INSIDE: usize = 2;
 
 crate::signal_safe_local!(fn is_in_vendor() -> *mut bool = "lanescope_is_in_vendor");
 
+crate::signal_safe_local!(fn has_ended() -> *mut bool = "lanescope_thread_has_ended");
+
 /// Its destructor frees a thread's state.
 static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 
@@ -35,6 +37,16 @@ pub struct Domain(pub usize);
 /// Makes the innermost open range or call of one thread the first parent of another.
 #[derive(Clone, Copy, Debug)]
 pub struct Loan(u64);
+
+/// A call of an instrumented function that has not ended.
+#[derive(Clone, Copy)]
+pub struct OpenFunction {
+    /// All that it calls lies below this on the stack.
+    pub stack: usize,
+    /// The low half.
+    pub id: u32,
+    pub function: u32,
+}
 
 pub struct Thread {
     pub(crate) emitter: Emitter,
@@ -50,6 +62,9 @@ pub struct Thread {
     last_rounds: u8,
     /// A source's note to itself from the start of a call to its end.
     pub call_scratch: u64,
+    /// Those whose end is caught, and those that announce it themselves.
+    pub patched_functions: Vec<OpenFunction>,
+    pub announced_functions: Vec<OpenFunction>,
 }
 
 impl Thread {
@@ -124,6 +139,13 @@ impl Thread {
     #[inline(always)]
     pub fn is_inside() -> bool {
         tls::get() == INSIDE
+    }
+
+    /// Whether its state has been freed. One that is made now may never be.
+    #[inline(always)]
+    pub fn has_ended() -> bool {
+        // SAFETY: the flag is this thread's own.
+        unsafe { has_ended().read() }
     }
 
     /// Whether it is a thread of the profiler's, such as one that calls a buffer's callback.
@@ -226,6 +248,8 @@ impl Thread {
                 too_deep: 0,
                 last_rounds: 0,
                 call_scratch: 0,
+                patched_functions: Vec::new(),
+                announced_functions: Vec::new(),
             }));
             let key = KEY.get_or_init(|| {
                 let mut key = 0;
@@ -260,6 +284,8 @@ impl Thread {
             // SAFETY: it is the box from `create`, and the thread's word no longer refers to it.
             let _ = catch_unwind(|| drop(unsafe { Box::from_raw(state.cast::<Self>()) }));
             tls::replace(NO_STATE);
+            // SAFETY: the flag is this thread's own.
+            unsafe { has_ended().write(true) };
         }
     }
 

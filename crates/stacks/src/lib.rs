@@ -11,10 +11,14 @@ mod memory;
 mod modules;
 mod python;
 mod rules;
+pub mod scaffolding;
 mod walker;
 mod x86_64;
 
-pub use loader::{are_defined_together, find_after_us, is_defined_beside, while_unloading};
+pub use loader::{
+    Library, are_defined_together, find_after_us, is_defined_beside, libraries, loaders_breakpoint,
+    while_unloading,
+};
 pub use memory::{Checked, Memory};
 pub use walker::{Definition, Sink, StackSlot, Walker, walk_every_time};
 pub use x86_64::{Origin, was_in_kernel};

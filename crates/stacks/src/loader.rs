@@ -18,8 +18,8 @@ const ONE_DONE: u64 = 1 << 32;
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
-    /// A version, and the first `link_map`.
-    static _r_debug: [usize; 2];
+    /// A version, the first `link_map`, and the function at which debuggers stop.
+    static _r_debug: [usize; 3];
 }
 
 pub(crate) struct Found {
@@ -47,6 +47,39 @@ pub(crate) fn images(memory: &impl Memory) -> impl Iterator<Item = Image> {
     // SAFETY: the loader sets it before any other code runs.
     let first = memory.read(unsafe { _r_debug[1] });
     std::iter::successors(first, |image: &Image| memory.read(image.next)).take(MAX_IMAGES)
+}
+
+/// The empty function that the loader calls when its list has changed, before any new library's code runs.
+pub fn loaders_breakpoint() -> usize {
+    // SAFETY: the loader sets it before any other code runs.
+    unsafe { _r_debug[2] }
+}
+
+/// A library or the executable. It is good while the loader's list stays as it is.
+pub struct Library {
+    image: Image,
+    pub bias: usize,
+    pub span: Range<usize>,
+}
+
+impl Library {
+    pub fn path(&self) -> Vec<u8> {
+        crate::modules::path_of(Checked::default().c_string(self.image.name).unwrap_or_default())
+    }
+
+    pub fn build_id(&self) -> Vec<u8> {
+        self.image.build_id(&Checked::default()).unwrap_or_default().into()
+    }
+}
+
+/// Those that are wholly mapped.
+pub fn libraries() -> Vec<Library> {
+    let memory = Checked::default();
+    let describe = |image: Image| {
+        let spans = image.spans(libc::PT_LOAD, &memory);
+        Some(Library { image, bias: image.bias, span: spans.reduce(|first, last| first.start..last.end)? })
+    };
+    images(&memory).filter_map(describe).collect()
 }
 
 /// The address of the definition that ours of that name hides, and whether ours does hide it: it does not if

@@ -120,7 +120,7 @@ impl Modules {
 
 /// The loader has no name for the executable, and keeps relative paths as they were given. `/proc/self` has
 /// neither link once the main thread has ended.
-fn path_of(name: &[u8]) -> Vec<u8> {
+pub(crate) fn path_of(name: &[u8]) -> Vec<u8> {
     let link = |path| std::fs::read_link(path).unwrap_or_default().into_os_string().into_vec();
     match name {
         [] => link("/proc/thread-self/exe"),

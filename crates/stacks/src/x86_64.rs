@@ -150,7 +150,8 @@ impl Registers {
                 Saved::FromFramePointer(offset) => read(frame_pointer)?.wrapping_add_signed(offset.into()),
             };
         }
-        (self.ip, self.sp, self.context) = (read(sp.wrapping_sub(8))?, sp, None);
+        (self.ip, self.sp, self.context) =
+            (crate::scaffolding::real_return(read(sp.wrapping_sub(8))?), sp, None);
         Some(if self.ip == 0 { Outcome::AtRoot } else { Outcome::Stepped })
     }
 

@@ -13,6 +13,7 @@ mod error;
 mod expand;
 pub mod gpu;
 mod module;
+mod patching;
 mod perf_map;
 mod plt;
 mod symbol_table;
@@ -21,5 +22,6 @@ mod vdso;
 
 pub use demangle::demangle;
 pub use error::Error;
-pub use module::{Location, Module};
+pub use module::{Location, Module, from_hex};
+pub use patching::{Candidate, Tracing};
 pub use perf_map::PerfMap;

@@ -1,6 +1,8 @@
 //! One executable or library, and the order in which its sources of names are asked.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -10,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::demangle::function_name;
 use crate::dwarf::{Dwarf, Frame, Name};
 use crate::elf::Elf;
+use crate::patching::{self, Candidate};
 use crate::plt::{Plt, Target};
 use crate::symbol_table::SymbolTable;
 use crate::unwind_table::UnwindTable;
@@ -57,6 +60,11 @@ impl Module {
         })
     }
 
+    /// For a file that no process has loaded.
+    pub fn open_as_it_is(path: &Path) -> Result<Module, Error> {
+        Self::open(path, Elf::open(path)?.loaded_build_id())
+    }
+
     /// `address` is the ELF virtual address (run-time address minus load bias), already inside the call
     /// instruction for callers.
     ///
@@ -91,6 +99,27 @@ impl Module {
         inlined.chain([locate(function, &real)]).collect()
     }
 
+    /// The addresses of the function, or of the piece of it, that holds this one.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        self.unwind_table.function_at(&self.binary.as_ref().filter(|it| it.file.is_intact())?.file, address)
+    }
+
+    /// The functions that `is_chosen` takes by their name and size, in order of address, with how to trace each.
+    pub fn candidates(&self, is_chosen: impl Fn(&str, u64) -> bool) -> Vec<Candidate> {
+        let Some(binary) = self.binary.as_ref().filter(|source| source.file.is_intact()) else {
+            return Vec::new();
+        };
+        let mut symbols = BTreeMap::new();
+        for Source { file, symbol_tables, .. } in self.debug_file.iter().chain([binary]) {
+            for (kind, table) in symbol_tables {
+                for (start, size, name) in table.get_or_init(|| SymbolTable::new(file, *kind)).all(file) {
+                    symbols.entry(start).or_insert((size, name));
+                }
+            }
+        }
+        patching::candidates(&binary.file, &symbols, |start| self.name_by_address(start), is_chosen)
+    }
+
     fn name_without_symbol(&self, sources: Sources, address: u64) -> Option<String> {
         let binary = &sources.binary?.file;
         let symbol_at = |start| sources.find_symbol(|table, file| table.starting_at(file, start));
@@ -101,7 +130,7 @@ impl Module {
         if let Some(callee) = callee {
             return Some(self.demangle(callee) + "@plt");
         }
-        let start = self.unwind_table.function_start(binary, address)?;
+        let start = self.unwind_table.function_at(binary, address)?.start;
         // Assembly that omits `.size` has a symbol that covers nothing.
         Some(match sources.find_symbol(|table, file| table.unsized_at(file, start)) {
             Some(symbol) => self.demangle(symbol),
@@ -131,6 +160,11 @@ impl Module {
         demangled.insert(symbol.into(), name.clone());
         name
     }
+}
+
+/// A build id, as a recording has it.
+pub fn from_hex(text: &str) -> Vec<u8> {
+    (0..text.len()).step_by(2).map_while(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
 }
 
 fn open_binary(path: &Path, build_id: &[u8]) -> Result<Elf, Error> {

@@ -33,7 +33,10 @@ pub(crate) struct Plt {
 
 impl Plt {
     pub(crate) fn target<'a>(&self, file: &'a Elf, address: u64) -> Option<Target<'a>> {
-        let slot = slot_of_stub(file, address)?;
+        self.target_of_slot(file, slot_of_stub(file, address)?)
+    }
+
+    pub(crate) fn target_of_slot<'a>(&self, file: &'a Elf, slot: u64) -> Option<Target<'a>> {
         match *self.slots.get_or_init(|| slots(file)).get(&slot)? {
             Relocation::Resolver(address) => Some(Target::Resolver(address)),
             Relocation::Symbol { table, index } => {

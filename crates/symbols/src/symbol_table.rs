@@ -56,6 +56,14 @@ impl SymbolTable {
         self.most_public(file, aliases.iter().filter(covers))
     }
 
+    /// The start, the size and the name of each.
+    pub(crate) fn all<'a>(&self, file: &'a Elf) -> impl Iterator<Item = (u64, u64, &'a [u8])> {
+        self.entries.chunk_by(|a, b| a.start == b.start).filter_map(|aliases| {
+            let size = aliases.iter().map(|entry| entry.size).max()?;
+            Some((aliases[0].start, size.into(), self.most_public(file, aliases.iter())?))
+        })
+    }
+
     pub(crate) fn starting_at<'a>(&self, file: &'a Elf, start: u64) -> Option<&'a [u8]> {
         self.most_public(file, self.entries_at(start))
     }

@@ -98,6 +98,7 @@ fn recording() -> Finding {
             preload: true,
             cpu_counters: &[],
             steering: Default::default(),
+            instrumentation: None,
             tell: |_| {},
             on_outrun: &|_| {},
         };

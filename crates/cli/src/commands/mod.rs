@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub(crate) mod annotate;
+pub(crate) mod causal;
 pub(crate) mod counters;
 mod counting;
 pub(crate) mod ctl;
@@ -11,6 +12,7 @@ pub(crate) mod export;
 pub(crate) mod for_library;
 pub(crate) mod import;
 mod inspection;
+mod instrumentation;
 pub(crate) mod job;
 pub(crate) mod record;
 pub(crate) mod report;

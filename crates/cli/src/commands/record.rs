@@ -65,6 +65,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     steering: super::steering::Arguments,
     #[command(flatten)]
+    functions: super::instrumentation::Arguments,
+    #[command(flatten)]
     counting: super::counting::Arguments,
     #[command(flatten)]
     inspection: super::inspection::Arguments,
@@ -104,6 +106,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             _ => Ok(lanescope_recorder::record_parent(plan)?),
         })
         .map(|_| ExitCode::SUCCESS);
+    }
+    if arguments.functions.list_functions {
+        return arguments.functions.list(&arguments.command[0]);
     }
     job::warn_if_remote(Path::new(&arguments.command[0]));
     let join = |task| {
@@ -149,6 +154,11 @@ fn print_summary(recording: &Path) {
     }
     if !summary.standstill.threads.is_empty() {
         tell(format_args!("for where each thread stood: lanescope report {path} --stacks"));
+    }
+    if !summary.instrumented.is_empty() {
+        tell(format_args!(
+            "for which functions ran, and which were skipped: lanescope report {path} --coverage"
+        ));
     }
     if summary.job.ranks.len() > 1 {
         tell(format_args!("for the path across ranks, and the straggler: lanescope why {path}"));
@@ -202,6 +212,7 @@ fn with_plan<T>(
     let (program, program_arguments) = arguments.command.split_first().context("no program was given")?;
     let (runs, counters) = super::runs::plan(&arguments.inspection, &arguments.counting)?;
     let steering = arguments.steering.steering(&runs, &arguments.inspection.choice())?;
+    let instrumentation = arguments.functions.instrumentation()?;
     let (sampling, _perf_events) = arguments.sampling.choose()?;
     let destination = match (member, &arguments.output) {
         (Some(member), _) => Destination::made(&member.staged),
@@ -251,6 +262,7 @@ fn with_plan<T>(
             << 20,
         preload: !arguments.no_preload,
         steering,
+        instrumentation,
         tell: if arguments.quiet { |_| {} } else { |message| tell(message) },
         on_outrun: &on_outrun,
     };

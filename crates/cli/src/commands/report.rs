@@ -21,7 +21,7 @@ use crate::{progress, tell};
 const DEFAULT_MIN_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("trees").conflicts_with_all(["top", "lines", "threads", "counters", "metric", "standstill"]))]
+#[command(group = ArgGroup::new("trees").conflicts_with_all(["top", "lines", "threads", "counters", "metric", "standstill", "coverage"]))]
 #[command(group = ArgGroup::new("narrowing").args(["pid", "tid", "min_share"]).multiple(true).requires("trees"))]
 pub(crate) struct Arguments {
     /// A recording, or another profiler's file or folder
@@ -44,6 +44,9 @@ pub(crate) struct Arguments {
     /// Print where each thread and stream stood, in a snapshot or a killed program
     #[arg(long = "stacks", conflicts_with = "json")]
     standstill: bool,
+    /// Print which of the instrumented functions ran, which did not, and which were skipped
+    #[arg(long, conflicts_with = "json")]
+    coverage: bool,
     /// Print each kernel's GPU counters and metrics
     #[arg(long, conflicts_with = "json")]
     counters: bool,
@@ -147,13 +150,22 @@ fn print_summary(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let style = |rows| Style::of(stdout(), arguments.top.unwrap_or(rows));
     if arguments.json {
         print_json(&summary, out)?;
-    } else if arguments.lines || arguments.threads || arguments.counters || arguments.standstill {
-        let Arguments { lines, threads, counters, standstill: stacks, .. } = *arguments;
+    } else if arguments.lines
+        || arguments.threads
+        || arguments.counters
+        || arguments.standstill
+        || arguments.coverage
+    {
+        let Arguments { lines, threads, counters, standstill: stacks, coverage, .. } = *arguments;
         // Each kernel's counters take a screen.
         let rows = if counters { text::DEFAULT_ROWS } else { text::DETAIL_ROWS };
         out.write_all(
-            text::details(&summary, text::Details { lines, threads, counters, stacks }, &style(rows))
-                .as_bytes(),
+            text::details(
+                &summary,
+                text::Details { lines, threads, counters, stacks, coverage },
+                &style(rows),
+            )
+            .as_bytes(),
         )?;
     } else {
         out.write_all(text::summary(&summary, &style(text::DEFAULT_ROWS)).as_bytes())?;

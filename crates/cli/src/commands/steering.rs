@@ -49,7 +49,7 @@ pub(super) struct Arguments {
     max_snapshots: u32,
 }
 
-fn time(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn time(text: &str) -> Result<Duration, &'static str> {
     let time = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= LONGEST);
     time.ok_or("give a time above zero and up to a year, with its unit, such as 500ms, 10s or 2m")
 }

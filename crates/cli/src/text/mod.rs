@@ -1,12 +1,14 @@
 //! Shows values on a terminal.
 
 mod annotation;
+mod causal;
 mod code;
 mod counters;
 mod diff;
 mod findings;
 mod grid;
 mod inside_kernels;
+mod instrumented;
 mod job;
 mod labels;
 mod names;
@@ -21,6 +23,7 @@ mod units;
 mod why;
 
 pub(crate) use annotation::annotation;
+pub(crate) use causal::causal;
 pub(crate) use diff::{diff, diff_as_markdown};
 pub(crate) use grid::Grid;
 pub(crate) use names::{harmless, quoted};

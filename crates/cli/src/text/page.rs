@@ -12,7 +12,7 @@ use lanescope_analysis::{
 use super::names::{fit, quoted, short_kernel};
 use super::style::{Column, Style, Table, or_dash};
 use super::units::{bytes, count, duration, durations, percent, rate};
-use super::{code, counters, findings, inside_kernels, job, processes, standstill};
+use super::{code, counters, findings, inside_kernels, instrumented, job, processes, standstill};
 
 pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
     let sections = [
@@ -29,6 +29,7 @@ pub(crate) fn summary(summary: &Summary, style: &Style) -> String {
         counters::tables,
         inside_kernels::instructions,
         ranges,
+        instrumented::calls,
         job::regions,
         code::own_lines_by_cpu,
         code::functions,
@@ -51,6 +52,7 @@ pub(crate) struct Details {
     pub(crate) threads: bool,
     pub(crate) counters: bool,
     pub(crate) stacks: bool,
+    pub(crate) coverage: bool,
 }
 
 pub(crate) fn details(summary: &Summary, details: Details, style: &Style) -> String {
@@ -60,6 +62,7 @@ pub(crate) fn details(summary: &Summary, details: Details, style: &Style) -> Str
         details.threads.then(|| processes::threads(summary, style)),
         details.counters.then(|| counters::details(summary, style)),
         details.stacks.then(|| standstill::whole(summary, style)),
+        details.coverage.then(|| instrumented::coverage(summary, style)),
         Some(notes(summary, style)),
     ];
     sections.into_iter().flatten().collect()
@@ -313,18 +316,15 @@ fn ranges(summary: &Summary, style: &Style) -> String {
 }
 
 fn calls(summary: &Summary, style: &Style) -> String {
-    let has_bytes = summary.calls.iter().take(style.rows).any(|call| call.bytes.is_some());
+    let calls = Vec::from_iter(summary.calls.iter().filter(|call| !call.instrumented));
+    let has_bytes = calls.iter().take(style.rows).any(|call| call.bytes.is_some());
     let row = |call: &CallSummary| {
         let (name, mut cells) = timing(&call.name, call.count, call.total_ns, call.max_ns, call.unfinished);
         cells.extend(has_bytes.then(|| or_dash(call.bytes.map(bytes))));
         (name, cells)
     };
     let headings = &["count", "total", "mean", "max", "bytes"][..4 + usize::from(has_bytes)];
-    style.table(
-        &Table { title: "API calls", headings, shorten: fit },
-        style.rows,
-        summary.calls.iter().map(row),
-    )
+    style.table(&Table { title: "API calls", headings, shorten: fit }, style.rows, calls.into_iter().map(row))
 }
 
 fn unfinished(summary: &Summary, style: &Style) -> String {

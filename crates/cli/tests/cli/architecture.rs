@@ -22,6 +22,7 @@ fn the_injected_library_depends_on_neither_storage_nor_symbols() {
         "collate",
         "cuda",
         "cupti",
+        "functions",
         "host",
         "library",
         "model",

@@ -6,12 +6,13 @@ use lanescope_channel::{clock, sys};
 use lanescope_model::rows::{NoticeKind, SampleKind};
 use lanescope_model::{Sampling, wire};
 use lanescope_session::{Thread, Topics, pause};
+use lanescope_stacks::scaffolding;
 use libc::{siginfo_t, ucontext_t};
 
 use super::clocks::{self, Cause, PerfEvent};
 use super::{Sampler, actions, aside, cpu_ns, period_ns};
 use crate::local::local;
-use crate::{SOURCE, usage};
+use crate::{SOURCE, experiment, usage};
 
 /// Time in the kernel that no tick has caught goes to the next sample once it is this many periods.
 const MAX_PERIODS_OWED: u64 = 100;
@@ -43,15 +44,18 @@ fn sample(cause: Cause, context: &ucontext_t) {
         _ => (SampleKind::Cpu, sampler.account(cause, period, context)),
     };
     let work = |thread: &mut Thread| {
-        if weight_ns > 0 {
+        if weight_ns > 0 && experiment::is_on() {
+            experiment::sample(context, weight_ns);
+        } else if weight_ns > 0 {
             sampler.take(thread, kind, weight_ns, period, context);
         }
         if cause != Cause::PerfEvent && settings.uses_perf_events && !sampler.may_not_open.get() {
             sampler.review_perf_event(thread, settings);
         }
     };
+    let is_ours = scaffolding::holds(context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize);
     // SAFETY: all signals are blocked.
-    if Thread::if_known(|thread| unsafe { thread.with_room_in_handler(work) }).is_none()
+    if (is_ours || Thread::if_known(|thread| unsafe { thread.with_room_in_handler(work) }).is_none())
         && !pause::is_paused()
     {
         sampler.own_ns[kind as usize].update(|ns| ns + weight_ns);
@@ -109,7 +113,7 @@ impl Sampler {
     }
 
     /// Opens the event, or closes it while it costs more than it brings.
-    fn review_perf_event(&self, thread: &mut Thread, settings: &Sampling) {
+    pub(super) fn review_perf_event(&self, thread: &mut Thread, settings: &Sampling) {
         let (since_ns, switches_before) = self.last_review.get();
         if since_ns > 0 && self.accounted_ns.get() < since_ns + REVIEW_EVERY_NS {
             return;
@@ -128,7 +132,7 @@ impl Sampler {
         // A filter that the recorder does not have may end the program for trying.
         let (is_allowed, tid) = (settings.is_under_seccomp || !sys::is_under_seccomp(), sys::thread_id());
         let open = || PerfEvent::open(tid, settings.cpu_signal, PerfEvent::drifting(period_ns(settings)));
-        // SAFETY: this is in the handler, and `open` makes only raw system calls.
+        // SAFETY: all signals are blocked, and `open` makes only raw system calls.
         match is_allowed.then(|| unsafe { aside::with_own_descriptors(open) }).flatten() {
             Some(event) => self.perf_event.set(event),
             None => {

@@ -21,7 +21,7 @@ use lanescope_model::{Sampling, wire};
 use lanescope_session::{Thread, Topics};
 
 use crate::local::local;
-use crate::{Call, SOURCE, usage};
+use crate::{Call, SOURCE, experiment, usage};
 
 /// Three of the slowest ticks that Linux has.
 const MAX_TICKS_LATE_NS: u64 = 30_000_000;
@@ -84,7 +84,12 @@ pub(crate) fn start(thread: &mut Thread, routine: Option<usize>) {
     if is_first_thread {
         announce(thread, settings, sampler.accounted_ns.get());
     }
+    experiment::begin_thread();
     start_timers(thread, settings);
+    // An experiment cannot wait for a tick, which a short thread may never see.
+    if experiment::is_on() && settings.uses_perf_events {
+        thread.with_room(|thread| sampler.review_perf_event(thread, settings));
+    }
 }
 
 /// The sampling of one thread, for a recording that the program begins itself.
@@ -155,6 +160,7 @@ pub(crate) fn stop(thread: &mut Thread) {
     sampler.perf_event.take().close();
     settle(thread);
     sampler.is_running.set(false);
+    experiment::end_thread();
 }
 
 /// `sigaltstack`. Samples would overflow a stack that is too small, though the program's own signals never come.
@@ -189,7 +195,9 @@ pub(crate) fn settle(thread: &mut Thread) {
         let weight_ns = if rest_ns <= 2 * period_ns(settings) + MAX_TICKS_LATE_NS { rest_ns } else { 0 };
         let weight_ns = weight_ns + sampler.carried_ns[SampleKind::Cpu as usize].take();
         sampler.write_own(thread);
-        if thread.wants(Topics::SAMPLES) && weight_ns > 0 {
+        if experiment::is_on() {
+            experiment::sample_again(weight_ns);
+        } else if thread.wants(Topics::SAMPLES) && weight_ns > 0 {
             let stack = thread.last_sampled_stack(sampler.routine.get());
             thread.emit(Topics::SAMPLES, wire::Rest { stack, weight_ns });
         }

@@ -13,8 +13,8 @@ use lanescope_session::{Thread, now};
 use lanescope_stacks::{Checked, Memory};
 
 use super::pipes::{self, Descriptor};
-use crate::Call;
 use crate::local::local;
+use crate::{Call, experiment};
 
 /// A tick is at most a nanosecond. The reader, which knows how long, drops what was not slow after all.
 const SLOW_TICKS: u64 = WaitKind::SLOW_CALL_NS as u64;
@@ -80,13 +80,17 @@ fn is_zero(timeout: usize) -> bool {
 
 /// `ready` is called only once the call has found something ready.
 fn poll_with(call: Call, ready: unsafe fn(&Call) -> Option<(i32, bool)>) -> usize {
-    let Some(id) = super::begin(&call, WaitKind::Poll, None, None) else { return call.proceed() };
+    let id = super::begin(&call, WaitKind::Poll, None, None);
+    if id.is_none() && !experiment::is_on() {
+        return call.proceed();
+    }
     let (since, result) = (now(), call.proceed());
     let is_of_note = result as i32 > 0 && now().wrapping_sub(since) >= SLOW_TICKS;
     // SAFETY: each wrapper passes the function for its own call, which has just succeeded.
     let ready = is_of_note.then(|| unsafe { ready(&call) }).flatten();
     let pipe = ready.map(|(fd, writes)| Descriptor::of(fd).end(writes)).unwrap_or_default();
-    super::end(|_| wire::WaitEnd { id, pipe, ..Default::default() });
+    (pipe != Default::default()).then(experiment::woken);
+    id.inspect(|&id| super::end(|_| wire::WaitEnd { id, pipe, ..Default::default() }));
     result
 }
 
@@ -105,6 +109,7 @@ fn on_descriptor(call: Call, writes: Option<bool>) -> usize {
         is_pipe = if descriptor.is_pipe() { IS_PIPE } else { 0 };
     }
     if let Some(writes) = writes.filter(|_| is_pipe != 0) {
+        experiment::before_waking();
         pipes::note_use(fd, writes, descriptor);
     }
     match descriptor.map(|descriptor| descriptor.kind) {
@@ -113,6 +118,7 @@ fn on_descriptor(call: Call, writes: Option<bool>) -> usize {
         None => {}
     }
     let (result, was_slow) = time(call, Subject::Descriptor { fd, writes }, announced);
+    (was_slow && is_pipe != 0).then(experiment::woken);
     site.set(tag | is_pipe | if was_slow { 0 } else { TRUSTED.min(quick_calls + 1) });
     result
 }

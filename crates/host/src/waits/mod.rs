@@ -14,8 +14,8 @@ use lanescope_session::{Emitter, Thread, Topics, now};
 use lanescope_stacks::Origin;
 pub(crate) use wakers::wake_joiner;
 
-use crate::Call;
 use crate::local::local;
+use crate::{Call, experiment};
 
 /// What one thread has lately done. It begins as zeros.
 pub(crate) struct Habits {
@@ -37,6 +37,7 @@ pub(crate) fn around(
 ) -> usize {
     let id = begin(call, kind, object, None);
     let result = wait();
+    (kind == WaitKind::Child).then(experiment::woken);
     id.into_iter().for_each(|id| end(|_| wire::WaitEnd { id, ..Default::default() }));
     result
 }

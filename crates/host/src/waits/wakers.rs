@@ -8,8 +8,8 @@ use lanescope_model::wire;
 use lanescope_session::{Thread, Topics};
 use lanescope_stacks::Origin;
 
-use crate::Call;
 use crate::local::local;
+use crate::{Call, experiment};
 
 const ARRIVAL: u64 = 1 << 32;
 
@@ -41,12 +41,17 @@ pub enum Wakes {
 /// Makes the call as a wait for `object`, which has been released to it if the call returns 0.
 #[inline(never)]
 pub(super) fn wait_for(object: usize, kind: WaitKind, call: Call) -> usize {
-    let Some(id) = super::begin(&call, kind, Some(object), None) else { return call.proceed() };
+    experiment::before_waking();
+    let id = super::begin(&call, kind, Some(object), None);
+    if id.is_none() && !experiment::is_on() {
+        return call.proceed();
+    }
     waiters(object).fetch_add(ARRIVAL + 1, SeqCst);
     let result = call.proceed();
     waiters(object).fetch_sub(1, Relaxed);
     let was_released = result as i32 == 0 || kind == WaitKind::Barrier;
-    super::end(|_| wire::WaitEnd { id, was_released, ..Default::default() });
+    was_released.then(experiment::woken);
+    id.inspect(|&id| super::end(|_| wire::WaitEnd { id, was_released, ..Default::default() }));
     result
 }
 
@@ -58,6 +63,7 @@ pub fn has_waiters(object: usize) -> bool {
 /// Call it before the release, so that it precedes the end of the wait.
 #[inline(never)]
 pub(super) fn wake(object: usize, wakes: Wakes) {
+    experiment::before_waking();
     let origin = Origin::here();
     // A producer may signal thousands of times before a consumer that it has woken gets to run.
     let (state, last) = (waiters(object).load(Relaxed), &local().habits.last_wake);

@@ -110,6 +110,8 @@ codes! {
         Communicate = 10,
         File = 11,
         StartOrEnd = 12,
+        /// An instrumented function of the program's. Its status is 1 if an exception or a jump left it.
+        Function = 13,
     }
 
     /// One rank's side of an exchange.

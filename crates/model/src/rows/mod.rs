@@ -9,8 +9,8 @@ pub use codes::*;
 use crate::schema::tables;
 use crate::{
     Cell, Column, CommunicatorId, CorrelationId, CounterId, DetailsId, FrameId, GpuFunctionId, GpuId,
-    InstructionId, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, Row, Schema, Shape,
-    SourceLineId, StackId, TrackId, VariantId,
+    InstructionId, InstrumentedId, NameId, NoticeId, PathId, ProcessId, PropertyId, RawTraceId, Real, Row,
+    Schema, Shape, SourceLineId, StackId, TrackId, VariantId,
 };
 
 tables! {
@@ -71,6 +71,21 @@ tables! {
         major_faults: Option<i64>,
         voluntary_switches: Option<i64>,
         involuntary_switches: Option<i64>,
+    }
+
+    /// A function that `--instrument` chose.
+    Entity Instrumented "instrumented": Instrumented {
+        id: InstrumentedId,
+        name: NameId,
+        /// The path of its library, or of its Python file.
+        module: NameId,
+        address: Option<i64>,
+        bytes: Option<i64>,
+        /// Why it was not patched.
+        skip_cause: NameId,
+        calls: i64,
+        /// Those of them that were too short to have a row.
+        short_calls: i64,
     }
 
     /// One process's view of a communicator. Its members have the same `members` and `number`.

@@ -216,6 +216,11 @@ records! {
     AlreadyPushed { label: Label; id: u64, }
     /// Only the low half of the id, which is enough to find it on the stack.
     Pop { id: u32; }
+    /// The recorder gave the function its number.
+    FunctionEnter { function: u32; id: u64, }
+    FunctionLeave { id: u32; }
+    /// An exception or a jump has left it.
+    FunctionUnwound { id: u32; }
     Start { label: Label; id: u64, is_task: bool, }
     Stop { unused: u32; id: u64, }
     Mark { label: Label; }

@@ -14,7 +14,7 @@ use std::iter::Peekable;
 use std::ops::Range;
 
 use exchanges::Exchanges;
-use lanescope_model::rows::{Call, Message, Track, TrackKind, Wait, WaitKind};
+use lanescope_model::rows::{Call, Message, Role, Track, TrackKind, Wait, WaitKind};
 use lanescope_model::{CorrelationId, NameId, PathId, ProcessId, StackId, Table, TrackId};
 use lanescope_store::{Order, Query, Recording};
 use outline::Outline;
@@ -191,7 +191,10 @@ impl<'a> Builder<'a> {
             let waits = recording
                 .ordered(query, Order::Forwards)
                 .filter(|it: &Wait| !matches!(it.kind, WaitKind::Gpu | WaitKind::Mpi));
-            let calls = recording.ordered(&calls, Order::Forwards).map(Host::Call);
+            // Samples already say what the program's own functions did.
+            let calls =
+                recording.ordered(&calls, Order::Forwards).filter(|it: &Call| it.role != Role::Function);
+            let calls = calls.map(Host::Call);
             let messages = with(&["kind", "communicator", "peer", "tag", "sequence", "completed_by"]);
             let others = merge_by_key(calls, waits.map(Host::Wait), Host::start_ns);
             merge_by_key(

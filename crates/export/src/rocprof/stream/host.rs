@@ -19,6 +19,7 @@ pub(super) struct Open {
 
 impl<'a> Sweep<'a> {
     pub(super) fn call(&mut self, row: &Call) -> Option<Made<'a>> {
+        (row.role != Role::Function).then_some(())?;
         let (name, outer) = (self.run.text(row.name), self.innermost(row.track, row.start_ns));
         let runtime = outer.and_then(|outer| outer.runtime);
         let (domain, word) = Domain::of_call(name, runtime.is_some());

@@ -1,0 +1,172 @@
+//! Tells the program's processes how to patch their libraries, and numbers the functions for them and the collator.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use lanescope_channel::clock;
+use lanescope_collate::{Chosen, Functions, Output};
+use lanescope_model::instrumentation::{FunctionChoice, Patch, Question};
+use lanescope_model::rows::NoticeKind;
+use lanescope_symbols::{Candidate, Module, Tracing};
+use rustc_hash::FxHashMap;
+
+use crate::control::peer;
+
+/// lanescope itself runs on the first five. The others look at their callers.
+const LEFT_ALONE: [&str; 12] = [
+    "linux-vdso",
+    "ld-linux",
+    "libc.so",
+    "libpthread",
+    "libgcc_s",
+    "libc-2",
+    "ld-2",
+    "libdl",
+    "libunwind",
+    "libasan",
+    "libtsan",
+    "liblanescope",
+];
+const CALLER_WAIT: Duration = Duration::from_secs(5);
+const MAX_QUESTION_BYTES: u64 = 1 << 20;
+
+pub struct Instrumentation {
+    pub choice: FunctionChoice,
+    pub least_bytes: u64,
+    pub least_duration: Duration,
+}
+
+impl Instrumentation {
+    /// `build_id` is that of the process's copy, if there is one.
+    pub fn candidates(
+        &self,
+        path: &Path,
+        build_id: Option<&[u8]>,
+    ) -> Result<Vec<Candidate>, lanescope_symbols::Error> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if LEFT_ALONE.iter().any(|start| name.starts_with(start))
+            || !self.choice.takes_module(&path.to_string_lossy())
+        {
+            return Ok(Vec::new());
+        }
+        let module = build_id.map_or_else(|| Module::open_as_it_is(path), |id| Module::open(path, id))?;
+        Ok(module.candidates(|name, bytes| bytes >= self.least_bytes && self.choice.takes_name(name)))
+    }
+}
+
+pub(crate) struct Planner {
+    listener: UnixListener,
+    name: String,
+}
+
+struct Desk<'a> {
+    instrumentation: &'a Instrumentation,
+    feed: Sender<Chosen>,
+    numbered: u32,
+    warnings: Vec<String>,
+}
+
+impl Planner {
+    pub(crate) fn open() -> io::Result<Self> {
+        let name = format!("lanescope-functions-{}-{:x}", std::process::id(), clock::realtime_ns());
+        Ok(Self { listener: UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?, name })
+    }
+
+    pub(crate) fn variable(&self, instrumentation: &Instrumentation) -> String {
+        instrumentation.choice.to_variable(&self.name)
+    }
+
+    /// Answers on another thread while `work` runs. That gets what the collator needs, and this gives warnings too.
+    pub(crate) fn while_answering<R>(
+        self,
+        instrumentation: &Instrumentation,
+        work: impl FnOnce(Functions) -> R,
+    ) -> (R, Vec<String>) {
+        let (feed, fed): (_, Receiver<_>) = mpsc::channel();
+        let desk = Desk { instrumentation, feed, numbered: 0, warnings: Vec::new() };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().name("planner".into());
+            let thread = thread.spawn_scoped(scope, || desk.serve(&self.listener));
+            let result = work(Functions::new(fed, instrumentation.least_duration.as_nanos() as i64));
+            // SAFETY: the descriptor is open. This ends the thread's `accept`.
+            unsafe { libc::shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.listener), libc::SHUT_RDWR) };
+            let warnings = thread.ok().and_then(|thread| thread.join().ok());
+            (
+                result,
+                warnings
+                    .unwrap_or_else(|| vec!["some functions are not traced, as their planner failed".into()]),
+            )
+        })
+    }
+}
+
+/// Call it once the program has ended.
+pub(crate) fn conclude(mut warnings: Vec<String>, output: &mut Output) {
+    if output.count_functions() == 0 {
+        let message = "--instrument matched no function; it may be inlined, stripped or in libc, so try `--instrument . --list-functions`";
+        warnings.push(message.into());
+    }
+    warnings.iter().for_each(|warning| output.note(NoticeKind::Warning, warning, 1));
+}
+
+impl Desk<'_> {
+    fn serve(mut self, listener: &UnixListener) -> Vec<String> {
+        let mut answers = FxHashMap::default();
+        while let Ok((mut caller, _)) = listener.accept() {
+            if let Some(question) = hear(&caller) {
+                // The caller may have been killed.
+                let _ = caller
+                    .write_all(answers.entry(question).or_insert_with_key(|question| self.answer(question)));
+            }
+        }
+        self.warnings
+    }
+
+    fn answer(&mut self, question: &Question) -> Vec<u8> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let (path, build_id) = match question {
+            Question::Library { path, build_id } => (path, build_id),
+            Question::PythonFunction { file, name } => {
+                let chosen = Chosen { name: text(name), module: text(file), code: None, skip_cause: "" };
+                return self.number(chosen).to_le_bytes().into();
+            }
+        };
+        let candidates = self.instrumentation.candidates(Path::new(OsStr::from_bytes(path)), Some(build_id));
+        let candidates =
+            candidates.map_err(|error| self.warnings.push(format!("a library is not patched: {error}")));
+        let mut answer = Vec::new();
+        for Candidate { name, address, bytes, tracing } in candidates.unwrap_or_default() {
+            let (patch, skip_cause) = match tracing {
+                Tracing::Patched(patch) => (Some(patch), ""),
+                Tracing::Hooked => (Some(Patch { address, ..Patch::default() }), ""),
+                Tracing::Skipped(cause) => (None, cause),
+            };
+            let function =
+                self.number(Chosen { name, module: text(path), code: Some((address, bytes)), skip_cause });
+            patch.into_iter().for_each(|patch| Patch { function, ..patch }.encode(&mut answer));
+        }
+        answer
+    }
+
+    fn number(&mut self, chosen: Chosen) -> u32 {
+        // The collator is there until the program has ended.
+        let _ = self.feed.send(chosen);
+        self.numbered += 1;
+        self.numbered - 1
+    }
+}
+
+fn hear(caller: &UnixStream) -> Option<Question> {
+    // SAFETY: it has no preconditions.
+    peer(caller).filter(|user| [unsafe { libc::geteuid() }, 0].contains(user))?;
+    caller.set_read_timeout(Some(CALLER_WAIT)).and(caller.set_write_timeout(Some(CALLER_WAIT))).ok()?;
+    let mut question = Vec::new();
+    caller.take(MAX_QUESTION_BYTES).read_to_end(&mut question).ok()?;
+    Question::decode(&question)
+}
