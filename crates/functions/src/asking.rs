@@ -17,7 +17,7 @@ use lanescope_session::Thread;
 use crate::SETTINGS;
 
 /// A library of a gigabyte takes seconds.
-const ANSWER_WAIT: Duration = Duration::from_secs(30);
+const ANSWER_WAIT: Duration = Duration::from_secs(120);
 const CANCEL_DISABLE: c_int = 1;
 
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);

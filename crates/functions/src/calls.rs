@@ -27,7 +27,7 @@ impl Passage {
 
     /// Gives the function, and the way to it if it is traced.
     #[inline(always)]
-    fn aim(&mut self) -> (u32, Option<Way>) {
+    fn aim(&mut self, may_add: bool) -> (u32, Option<Way>) {
         // SAFETY: only a trampoline calls `enter`.
         let (function, body) = unsafe { trampolines::read(self.trampoline) };
         self.body = body;
@@ -35,12 +35,15 @@ impl Passage {
         if is_stub(self.return_address) {
             return (function, Some(Way::Straight));
         }
-        (function, stub_for(self.return_address).map(|stub| self.stub = stub).map(|()| Way::ThroughStub))
+        (
+            function,
+            stub_for(self.return_address, may_add).map(|stub| self.stub = stub).map(|()| Way::ThroughStub),
+        )
     }
 }
 
 pub(crate) extern "C" fn enter_quickly(passage: &mut Passage) -> Way {
-    let ((function, Some(way)), stack) = (passage.aim(), passage.stack()) else { return Way::Slowly };
+    let ((function, Some(way)), stack) = (passage.aim(false), passage.stack()) else { return Way::Slowly };
     if function == LOADER {
         return Way::Slowly;
     }
@@ -70,7 +73,7 @@ pub(crate) extern "C" fn enter_quickly(passage: &mut Passage) -> Way {
 }
 
 pub(crate) extern "C" fn enter_slowly(passage: &mut Passage) -> Way {
-    let ((function, way), stack) = (passage.aim(), passage.stack());
+    let ((function, way), stack) = (passage.aim(false), passage.stack());
     if function == LOADER {
         if Thread::with(|thread| libraries::follow(Some(thread))).is_none() {
             libraries::follow(None);
@@ -78,14 +81,7 @@ pub(crate) extern "C" fn enter_slowly(passage: &mut Passage) -> Way {
         return Way::Straight;
     }
     let work = |thread: &mut Thread| {
-        let Some(way) = way else {
-            thread.notice(
-                NoticeKind::Loss,
-                "calls were not traced, as they came from too many places; choose fewer functions",
-                1,
-            );
-            return None;
-        };
+        let way = way.or_else(|| first_call_from(passage, thread))?;
         let mut open = std::mem::take(&mut thread.patched_functions);
         let is_tail = matches!(way, Way::Straight);
         unwind(&mut open, thread, |it| it.stack < stack + usize::from(!is_tail));
@@ -97,6 +93,22 @@ pub(crate) extern "C" fn enter_slowly(passage: &mut Passage) -> Way {
         begun.then_some(way)
     };
     annotate(work).flatten().unwrap_or(Way::Straight)
+}
+
+fn first_call_from(passage: &mut Passage, thread: &mut Thread) -> Option<Way> {
+    let caller = passage.return_address.wrapping_sub(1);
+    // A runtime that makes its own code also walks it by its own means, which a stub would lead astray.
+    // SAFETY: that is the caller.
+    let (way, message) = match thread.with_room(|_| unsafe { lanescope_stacks::has_unwind_rule(caller) }) {
+        true => (
+            passage.aim(true).1,
+            "calls were not traced, as they came from too many places; choose fewer functions",
+        ),
+        false => {
+            (None, "calls were not traced, as they came from code with no unwind tables, such as a JIT's")
+        }
+    };
+    way.or_else(|| (thread.notice(NoticeKind::Loss, message, 1), None).1)
 }
 
 pub(crate) extern "C" fn leave_quickly(passage: &mut Passage) -> Way {

@@ -109,15 +109,16 @@ pub(crate) fn protect(pages: std::ops::Range<usize>, access: c_int) -> io::Resul
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// `None` if there are too many callers.
+/// `None` if it has none, and may not or cannot be given one.
 #[inline(always)]
-pub(crate) fn stub_for(return_address: usize) -> Option<usize> {
+pub(crate) fn stub_for(return_address: usize, may_add: bool) -> Option<usize> {
     let mut offset = return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32 << 4;
     for _ in 0..MAX_PROBES {
         let stub = stubs() + offset % STUBS_BYTES;
         // SAFETY: it is the stub's own word, which is aligned, and is only ever used so.
         let word = unsafe { AtomicUsize::from_ptr((stub + STUBS_BYTES) as *mut usize) };
         let holder = match word.load(Relaxed) {
+            0 if !may_add => return None,
             0 => word.compare_exchange(0, return_address, Relaxed, Relaxed).err().unwrap_or(return_address),
             holder => holder,
         };

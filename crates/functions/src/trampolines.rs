@@ -82,7 +82,7 @@ impl Trampolines {
             offset += size(patch);
         }
         protect(start..start + bytes, libc::PROT_EXEC)?;
-        for near in jumps.chunk_by(|first, next| next.0 - first.0 < 16 * PAGE) {
+        for near in jumps.chunk_by(|first, next| next.0 / PAGE - first.0 / PAGE <= 1) {
             let pages =
                 near[0].0 / PAGE * PAGE..(near[near.len() - 1].0 + Patch::JUMP_BYTES).next_multiple_of(PAGE);
             protect(pages.clone(), libc::PROT_WRITE | libc::PROT_EXEC)?;

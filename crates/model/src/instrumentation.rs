@@ -44,15 +44,18 @@ impl FunctionChoice {
     }
 }
 
-/// A name of C++'s also matches without its parameters.
 pub fn matches_function(pattern: &Regex, name: &str) -> bool {
+    spellings(name).any(|name| pattern.is_match(name))
+}
+
+/// A name of C++'s also matches without its parameters.
+pub fn spellings(name: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     let opens_parameters = |&(_, letter): &(usize, char)| {
         depth += i32::from(letter == ')') - i32::from(letter == '(');
         letter == '(' && depth == 0
     };
-    let bare = name.char_indices().rev().find(opens_parameters).map(|(at, _)| &name[..at]);
-    pattern.is_match(name) || bare.is_some_and(|bare| pattern.is_match(bare))
+    std::iter::once(name).chain(name.char_indices().rev().find(opens_parameters).map(|(at, _)| &name[..at]))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use lanescope_channel::clock;
 use lanescope_collate::{Chosen, Functions, Output};
-use lanescope_model::instrumentation::{FunctionChoice, Patch, Question};
+use lanescope_model::instrumentation::{FunctionChoice, Patch, Question, spellings};
 use lanescope_model::rows::NoticeKind;
 use lanescope_symbols::{Candidate, Module, Tracing};
 use rustc_hash::FxHashMap;
@@ -56,7 +56,22 @@ impl Instrumentation {
             return Ok(Vec::new());
         }
         let module = build_id.map_or_else(|| Module::open_as_it_is(path), |id| Module::open(path, id))?;
-        Ok(module.candidates(|name, bytes| bytes >= self.least_bytes && self.choice.takes_name(name)))
+        let (taken, excluded) = (matcher(&self.choice.name), self.choice.excluded.as_ref().map(matcher));
+        Ok(module.candidates(|name, bytes| {
+            bytes >= self.least_bytes
+                && taken(name)
+                && !excluded.as_ref().is_some_and(|is_excluded| is_excluded(name))
+        }))
+    }
+}
+
+/// The program waits while a library's million names are matched, which the small engine does far too slowly.
+fn matcher(pattern: &regex_lite::Regex) -> impl Fn(&str) -> bool {
+    let quick = regex::bytes::RegexBuilder::new(pattern.as_str()).unicode(false).build();
+    move |name| {
+        let quick = quick.as_ref().ok().filter(|_| name.is_ascii());
+        spellings(name)
+            .any(|name| quick.map_or_else(|| pattern.is_match(name), |it| it.is_match(name.as_bytes())))
     }
 }
 

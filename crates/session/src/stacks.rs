@@ -4,6 +4,7 @@ use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire;
 use lanescope_stacks::{Definition, Origin, Sink, StackSlot, Walker};
 
+use crate::thread::calling_others;
 use crate::{Emitter, Thread, Topics};
 
 /// Each method defines what the slot needs. Take the stack before interning texts, as it may renumber them.
@@ -21,7 +22,14 @@ impl Thread {
 
     #[inline(always)]
     fn recall_stack(&mut self, origin: &Origin) -> Option<StackSlot> {
-        if self.lacks_definitions { None } else { self.walker.recall(origin) }
+        if self.lacks_definitions {
+            None
+        } else {
+            calling_others(
+                #[inline(always)]
+                || self.walker.recall(origin),
+            )
+        }
     }
 
     pub fn stack(&mut self, origin: &Origin) -> StackSlot {
@@ -43,7 +51,8 @@ impl Thread {
         if std::mem::take(&mut self.emitter.lacks_definitions) {
             self.walker.forget();
         }
-        self.with_room(|thread| work(&mut thread.walker, &mut thread.emitter))
+        // Python is asked for its state, by functions that may be instrumented.
+        calling_others(|| self.with_room(|thread| work(&mut thread.walker, &mut thread.emitter)))
     }
 }
 

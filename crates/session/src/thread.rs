@@ -123,11 +123,7 @@ impl Thread {
 
     /// As [`Self::with`], for work that calls a library which makes annotations of its own. Those are no loss.
     pub fn with_vendor<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
-        // SAFETY: the flag is this thread's own.
-        let set = |is_in| unsafe { is_in_vendor().replace(is_in) };
-        let (was_in, result) = (set(true), Self::with(work));
-        set(was_in);
-        result
+        calling_others(|| Self::with(work))
     }
 
     /// Whether the thread has a state, and is not inside the profiler.
@@ -394,6 +390,16 @@ impl Thread {
             self.emit(Topics::CONTEXT, wire::Repay { unused: 0, loan });
         }
     }
+}
+
+/// The annotations and instrumented calls that `work` causes are not the program's.
+#[inline(always)]
+pub(crate) fn calling_others<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the flag is this thread's own.
+    let set = |is_in| unsafe { is_in_vendor().replace(is_in) };
+    let (was_in, result) = (set(true), work());
+    set(was_in);
+    result
 }
 
 /// Marks the calling thread as one of ours, for good.

@@ -20,5 +20,6 @@ pub use loader::{
     while_unloading,
 };
 pub use memory::{Checked, Memory};
+pub use rules::has_unwind_rule;
 pub use walker::{Definition, Sink, StackSlot, Walker, walk_every_time};
 pub use x86_64::{Origin, was_in_kernel};

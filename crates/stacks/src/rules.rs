@@ -66,6 +66,19 @@ impl Default for RuleReader {
     }
 }
 
+/// It takes kilobytes of stack.
+///
+/// # Safety
+/// The thread is running the code at that address.
+pub unsafe fn has_unwind_rule(address: usize) -> bool {
+    let found =
+        crate::loader::find(address, &crate::Checked::default()).filter(|found| found.unwind_index != 0);
+    // SAFETY: so its module stays loaded.
+    found.is_some_and(|found| {
+        unsafe { Box::<RuleReader>::default().read(found.unwind_index, address) }.is_some()
+    })
+}
+
 impl RuleReader {
     /// # Safety
     /// `index` is the `.eh_frame_hdr` of a module that stays loaded meanwhile.
