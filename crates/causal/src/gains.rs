@@ -8,8 +8,8 @@ use crate::Target;
 
 /// Neighbouring trials share a baseline, so their errors are not quite independent.
 const SHARED_BASELINES: f64 = 1.15;
-/// For what no number of trials averages out, such as the samples' own cost and the ends of short threads.
-const OWN_ERROR: f64 = 0.01;
+/// For what no number of trials averages out, such as threads that slow each other through a shared cache.
+const OWN_ERROR: f64 = 0.02;
 const LEAST_TRIALS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +74,20 @@ pub fn gains(targets: &[Target], trials: &[Trial]) -> Vec<Gain> {
             savings[target].push((percent, 1.0 - trial.ns_a_unit() / baseline));
         }
     }
-    targets.iter().zip(savings).map(|(target, savings)| fit(target, &savings)).collect()
+    let lines = Vec::from_iter(savings.iter().map(|savings| Line::through(savings)));
+    // The noise is mostly the machine's, so all the trials say how large it is.
+    let (misfit, freedom) =
+        lines.iter().flatten().fold((0.0, 0.0), |sums, it| (sums.0 + it.misfit, sums.1 + it.freedom));
+    let describe = |((target, savings), line): ((&Target, Vec<_>), Option<Line>)| {
+        let interval = line.filter(|_| savings.len() >= LEAST_TRIALS).map(|line| {
+            let variance = (line.misfit / line.freedom).max(misfit / freedom) / line.weight;
+            let margin = students_bound(freedom) * SHARED_BASELINES * variance.sqrt() + OWN_ERROR;
+            (line.slope - margin, line.slope + margin)
+        });
+        let ((low, high), gain) = (interval.unzip(), line.map(|line| line.slope));
+        Gain { target: target.clone(), gain, low, high, trials: savings.len(), curve: curve(&savings) }
+    };
+    targets.iter().zip(savings).zip(lines).map(describe).collect()
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> f64 {
@@ -82,33 +95,34 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
     sum / count
 }
 
-/// A line through the origin, by least squares.
-fn fit(target: &Target, savings: &[(u8, f64)]) -> Gain {
-    let points = || savings.iter().map(|&(percent, saved)| (f64::from(percent) / 100.0, saved));
-    let weight: f64 = points().map(|(speedup, _)| speedup * speedup).sum();
-    let gain = (weight > 0.0).then(|| points().map(|(speedup, saved)| speedup * saved).sum::<f64>() / weight);
-    let interval = gain.filter(|_| savings.len() >= LEAST_TRIALS).map(|gain| {
-        let (misfit, freedom) =
-            (points().map(|(x, y)| (y - gain * x).powi(2)).sum::<f64>(), savings.len() as f64 - 1.0);
-        let margin =
-            students_bound(freedom) * SHARED_BASELINES * (misfit / freedom / weight).sqrt() + OWN_ERROR;
-        (gain - margin, gain + margin)
-    });
+/// Through the origin, by least squares.
+#[derive(Clone, Copy)]
+struct Line {
+    slope: f64,
+    /// The sums of the squares of the speed-ups, and of the errors.
+    weight: f64,
+    misfit: f64,
+    freedom: f64,
+}
+
+impl Line {
+    fn through(savings: &[(u8, f64)]) -> Option<Self> {
+        let points = || savings.iter().map(|&(percent, saved)| (f64::from(percent) / 100.0, saved));
+        let weight = Some(points().map(|(x, _)| x * x).sum::<f64>()).filter(|&weight| weight > 0.0)?;
+        let slope = points().map(|(x, y)| x * y).sum::<f64>() / weight;
+        let misfit = points().map(|(x, y)| (y - slope * x).powi(2)).sum();
+        Some(Self { slope, weight, misfit, freedom: savings.len() as f64 - 1.0 })
+    }
+}
+
+fn curve(savings: &[(u8, f64)]) -> Vec<Point> {
     let mut by_percent = BTreeMap::<_, Vec<_>>::new();
     savings.iter().for_each(|&(percent, saved)| by_percent.entry(percent).or_default().push(saved));
     let point = |(percent, saved): (u8, Vec<f64>)| Point {
         speedup: f64::from(percent) / 100.0,
         saved: mean(saved.into_iter()),
     };
-    let (low, high) = interval.unzip();
-    Gain {
-        target: target.clone(),
-        gain,
-        low,
-        high,
-        trials: savings.len(),
-        curve: by_percent.into_iter().map(point).collect(),
-    }
+    by_percent.into_iter().map(point).collect()
 }
 
 /// For 95%. From two degrees of freedom on it is within 1%.
@@ -152,6 +166,6 @@ mod tests {
             let (low, high) = found[0].low.zip(found[0].high).unwrap();
             (covered, widths) = (covered + i32::from((low..high).contains(&0.4)), widths + high - low);
         }
-        assert!(covered >= 380 && widths / 400.0 < 0.2, "{covered} of 400, {widths}");
+        assert!(covered >= 380 && widths / 400.0 < 0.22, "{covered} of 400, {widths}");
     }
 }

@@ -62,10 +62,8 @@ pub(crate) fn is_on() -> bool {
 }
 
 pub(crate) fn begin_thread() {
-    if is_on() {
-        local().participant.judge.set(Some(Box::default()));
-        woken();
-    }
+    local().participant.judge.set(Some(Box::default()));
+    woken();
 }
 
 pub(crate) fn end_thread() {
@@ -132,6 +130,13 @@ pub(crate) fn woken() {
     if let Some(Experiment { board, .. }) = EXPERIMENT.get() {
         local().participant.served_ns.update(|ns| ns.max(board.delay_ns.load(Relaxed)));
     }
+}
+
+/// The profiler's own work holds its thread up as a delay does, so it is counted as one, and is in no trial's time.
+pub(crate) fn as_delay(work: impl FnOnce()) {
+    let began_ns = clock::host_ns();
+    work();
+    local().participant.served_ns.update(|ns| ns + clock::host_ns() - began_ns);
 }
 
 /// A unit of the program's work has begun.

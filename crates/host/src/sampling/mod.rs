@@ -84,12 +84,18 @@ pub(crate) fn start(thread: &mut Thread, routine: Option<usize>) {
     if is_first_thread {
         announce(thread, settings, sampler.accounted_ns.get());
     }
-    experiment::begin_thread();
-    start_timers(thread, settings);
-    // An experiment cannot wait for a tick, which a short thread may never see.
-    if experiment::is_on() && settings.uses_perf_events {
-        thread.with_room(|thread| sampler.review_perf_event(thread, settings));
+    if !experiment::is_on() {
+        return start_timers(thread, settings);
     }
+    experiment::begin_thread();
+    experiment::as_delay(|| {
+        start_timers(thread, settings);
+        // It cannot wait for a tick, which a short thread may never see.
+        if settings.uses_perf_events {
+            thread.with_room(|thread| sampler.review_perf_event(thread, settings));
+        }
+        sampler.accounted_ns.set(cpu_ns());
+    });
 }
 
 /// The sampling of one thread, for a recording that the program begins itself.
@@ -156,11 +162,19 @@ fn start_timers(thread: &mut Thread, settings: &Sampling) {
 
 pub(crate) fn stop(thread: &mut Thread) {
     let sampler = &local().sampler;
-    [sampler.cpu_timer.take(), sampler.real_timer.take()].into_iter().flatten().for_each(Timer::delete);
-    sampler.perf_event.take().close();
-    settle(thread);
+    let close = || {
+        [sampler.cpu_timer.take(), sampler.real_timer.take()].into_iter().flatten().for_each(Timer::delete);
+        sampler.perf_event.take().close();
+    };
+    if experiment::is_on() {
+        settle(thread);
+        experiment::as_delay(close);
+        experiment::end_thread();
+    } else {
+        close();
+        settle(thread);
+    }
     sampler.is_running.set(false);
-    experiment::end_thread();
 }
 
 /// `sigaltstack`. Samples would overflow a stack that is too small, though the program's own signals never come.

@@ -27,6 +27,8 @@ use crate::text::{self, Style};
 const PERCENTS: [u8; 5] = [90, 50, 90, 70, 30];
 /// Fewer give no interval, however long they take. One more is needed to call an interval narrow.
 const LEAST_ROUNDS: usize = 3;
+/// A round may take this much longer than the others did.
+const TIME_MARGIN: f64 = 1.2;
 const LEAST_SAMPLES: u64 = 20;
 const SHORT_RUN: Duration = Duration::from_millis(100);
 
@@ -45,10 +47,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "REGEX")]
     progress: Option<Regex>,
     /// Stop trying a function once its gain is known to within this
-    #[arg(long, value_name = "GAIN", default_value_t = 0.03, value_parser = precision)]
+    #[arg(long, value_name = "GAIN", default_value_t = 0.05, value_parser = precision)]
     precision: f64,
     /// After three rounds, begin none that would end later than this
-    #[arg(long, value_name = "TIME", default_value = "55s", value_parser = super::steering::time)]
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = super::steering::time)]
     max_time: Duration,
     /// Also write the trials to this file, for Coz's viewer
     #[arg(long, value_name = "FILE")]
@@ -76,7 +78,7 @@ pub(crate) struct Outcome {
 }
 
 fn precision(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|it| (0.015..=1.0).contains(it)).ok_or("give a number from 0.015 to 1")
+    text.parse().ok().filter(|it| (0.025..=1.0).contains(it)).ok_or("give a number from 0.025 to 1")
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -166,7 +168,8 @@ fn experiment(
         let is_open =
             |&target: &usize| round <= LEAST_ROUNDS || !gains[target].is_within(arguments.precision);
         let mut open = Vec::from_iter((0..targets.len()).filter(is_open));
-        let needed = first_began.elapsed().mul_f64((open.len() + 1) as f64 / trials.len() as f64);
+        let needed =
+            first_began.elapsed().mul_f64(TIME_MARGIN * (open.len() + 1) as f64 / trials.len() as f64);
         if open.is_empty() || round >= LEAST_ROUNDS && began.elapsed() + needed > arguments.max_time {
             break;
         }
