@@ -46,11 +46,13 @@ class Checks(Harness):
         self.run(["valgrind", "--tool=callgrind", "--skip-plt=no", *flags, *command])
         theirs = runs_by_address((self.scratch / "grind").read_text())
         patched = [row for row in report["instrumented"] if row["calls"] is not None]
-        pairs = [(row, theirs[str(Path(row["module"]).resolve()), row["address"]]) for row in patched if own in row["module"]]
+        pairs = [
+            (row, theirs[str(Path(row["module"]).resolve()), row["address"]]) for row in patched if own in row["module"]
+        ]
         ran = [(row["name"], row["calls"], count) for row, count in pairs if row["calls"] or count]
         different = [row for row in ran if row[1] != row[2]]
         told = (
-            f"{len(patched):,} of {len(report['instrumented']):,} functions patched, {sum(row[1] for row in ran):,} calls; "
+            f"{len(patched):,} of {len(report['instrumented']):,} functions patched; "
             f"{len(ran) - len(different):,} of the {len(ran):,} that ran have callgrind's count"
         )
         expect(f"{told}; not {different[:40]}", len(different) <= (1 - least_share) * len(ran), True)
@@ -84,7 +86,11 @@ class Checks(Harness):
         )
         for name, truth in GAINS.items():
             gain, low, high = (found[name][key] for key in ["gain", "low", "high"])
-            verdicts = [abs(gain - truth) <= MOST_ERROR, low <= truth <= high, abs(gain - predicted[name]) <= MOST_ERROR]
+            verdicts = [
+                abs(gain - truth) <= MOST_ERROR,
+                low <= truth <= high,
+                abs(gain - predicted[name]) <= MOST_ERROR,
+            ]
             expect(f"{name} is near, covered, and as `why` says, in {told}", verdicts, [True] * 3)
         expect(f"in time, in {told}", run.wall_s <= MOST_SECONDS, True)
         return told

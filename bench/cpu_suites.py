@@ -141,7 +141,9 @@ def calls(bench: Bench) -> None:
         run = bench.run(["uftrace", "record", "--no-libcall", "--no-event", "-d", "theirs", "-P", "tiny", *command])
         return Sample(run.checked(), bench.bytes_on_disk("theirs"))
 
-    variants = {"bare": bench.plain(command), "lanescope": ours} | ({"uftrace": uftrace} if shutil.which("uftrace") else {})
+    variants = {"bare": bench.plain(command), "lanescope": ours} | (
+        {"uftrace": uftrace} if shutil.which("uftrace") else {}
+    )
     columns: dict[str, tuple[Column, int]] = {
         "ns a call": (lambda s, _: s.run.number("ns_per_call"), 1),
         "with the recorder's CPU": (lambda s, _: s.run.cpu_s * 200, 0),

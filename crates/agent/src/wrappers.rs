@@ -81,6 +81,18 @@ fn jump(call: Call) -> usize {
     if waits::is_in_a_call(0) { waits::jump_out(call) } else { call.proceed() }
 }
 
+fn set_signal_stack(call: Call) -> usize {
+    let (status, stack) = (sampling::set_signal_stack(call), call.first_argument() as *const libc::stack_t);
+    // SAFETY: it is null, or the call has just read it.
+    if status as i32 == 0
+        && let Some(stack) = unsafe { stack.as_ref() }
+    {
+        let is_on = stack.ss_flags & libc::SS_DISABLE == 0;
+        lanescope_functions::set_signal_stack(if is_on { stack.ss_sp as usize } else { 0 });
+    }
+    status
+}
+
 const ANY_CHILD: usize = usize::MAX;
 
 wrap! {
@@ -110,7 +122,7 @@ wrap! {
     sigprocmask pthread_sigmask => masks::set_mask;
     sigwait => masks::wait;
     sigwaitinfo sigtimedwait => masks::wait_with_info;
-    sigaltstack => sampling::set_signal_stack;
+    sigaltstack => set_signal_stack;
 
     pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait => locks::wait_for_condition;
     pthread_barrier_wait => locks::wait_at_barrier;

@@ -34,7 +34,8 @@ pub struct Trial {
 pub struct Gain {
     #[serde(flatten)]
     pub target: Target,
-    /// The share of the time that is saved, for each share of the target's time that is taken off.
+    /// The share of the time that is saved, for each share of the target's time that is taken off. Null if no trial
+    /// found it running.
     pub gain: Option<f64>,
     /// Its 95% interval.
     pub low: Option<f64>,
@@ -74,6 +75,13 @@ pub fn gains(targets: &[Target], trials: &[Trial]) -> Vec<Gain> {
             savings[target].push((percent, 1.0 - trial.ns_a_unit() / baseline));
         }
     }
+    let was_hit =
+        |target| trials.iter().any(|it| it.samples > 0 && it.speedup.is_some_and(|it| it.target == target));
+    savings
+        .iter_mut()
+        .enumerate()
+        .filter(|(target, _)| !was_hit(*target))
+        .for_each(|(_, savings)| savings.clear());
     let lines = Vec::from_iter(savings.iter().map(|savings| Line::through(savings)));
     // The noise is mostly the machine's, so all the trials say how large it is.
     let (misfit, freedom) =
@@ -157,7 +165,7 @@ mod tests {
             let trial = |(at, percent): (usize, u8)| {
                 let share = (1.0 - 0.004 * f64::from(percent)) * (1.0 + 0.02 * at as f64) * (1.0 + noise());
                 let speedup = (percent > 0).then_some(Speedup { target: 0, percent });
-                Trial { speedup, ns: (1e9 * share) as i64, units: 1, samples: 0 }
+                Trial { speedup, ns: (1e9 * share) as i64, units: 1, samples: 1 }
             };
             let found = gains(
                 std::slice::from_ref(&target),

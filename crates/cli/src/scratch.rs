@@ -57,7 +57,7 @@ fn remove_on_signals() -> io::Result<()> {
 }
 
 /// As under `nohup`.
-fn is_ignored(signal: i32) -> bool {
+pub(crate) fn is_ignored(signal: i32) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

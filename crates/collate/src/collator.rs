@@ -133,7 +133,7 @@ impl Collator {
             ),
             (
                 self.channel().skipped(),
-                "annotations were skipped because a signal handler had interrupted the profiler on their thread",
+                "annotations were skipped because a signal handler had interrupted the profiler on their thread, or had too little stack",
             ),
             (
                 self.merger.malformed + self.family.unreadable,

@@ -44,15 +44,14 @@ impl Functions {
 }
 
 impl Output {
-    /// Writes the counts that have changed, and gives how many functions have been chosen.
-    pub fn count_functions(&mut self) -> usize {
+    /// Writes the counts that have changed.
+    pub fn count_functions(&mut self) {
         self.learn_functions();
         for (row, has_changed) in &mut self.functions.rows {
             if std::mem::take(has_changed) {
                 self.batch.push(*row);
             }
         }
-        self.functions.rows.len()
     }
 
     #[cold]

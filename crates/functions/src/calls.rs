@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire;
 use lanescope_session::{Emitter, OpenFunction, Thread, Topics, pause};
+use lanescope_stacks::has_unwind_rule;
 use lanescope_stacks::scaffolding::is_stub;
 
 use crate::libraries::{self, LOADER};
@@ -16,6 +17,11 @@ use crate::trampolines;
 const MAX_DEPTH: usize = 1 << 20;
 /// Tail calls nest this deep. Then each takes the place of the last, since they may go on for ever.
 const MAX_TAIL_CALLS: usize = 8;
+
+/// What the slow way may need of a stack.
+const ROOM_BYTES: usize = 6 << 10;
+
+lanescope_session::signal_safe_local!(fn signal_stack() -> *mut usize = "lanescope_signal_stack");
 
 static HAS_BEGUN_ANY: AtomicBool = AtomicBool::new(false);
 
@@ -42,7 +48,18 @@ impl Passage {
     }
 }
 
+/// The lowest address of the thread's stack for signals, or 0.
+pub fn set_signal_stack(floor: usize) {
+    // SAFETY: the word is this thread's own.
+    unsafe { signal_stack().write(floor) };
+}
+
 pub(crate) extern "C" fn enter_quickly(passage: &mut Passage) -> Way {
+    // SAFETY: the word is this thread's own.
+    if passage.stack().wrapping_sub(unsafe { signal_stack().read() }) < ROOM_BYTES {
+        Thread::count_skipped();
+        return Way::Straight;
+    }
     let ((function, Some(way)), stack) = (passage.aim(false), passage.stack()) else { return Way::Slowly };
     if function == LOADER {
         return Way::Slowly;
@@ -84,7 +101,9 @@ pub(crate) extern "C" fn enter_slowly(passage: &mut Passage) -> Way {
         let way = way.or_else(|| first_call_from(passage, thread))?;
         let mut open = std::mem::take(&mut thread.patched_functions);
         let is_tail = matches!(way, Way::Straight);
-        unwind(&mut open, thread, |it| it.stack < stack + usize::from(!is_tail));
+        let is_below = |it: &OpenFunction| it.stack < stack + usize::from(!is_tail);
+        let floor = if open.last().is_some_and(is_below) { signal_stacks_floor() } else { 0 };
+        unwind(&mut open, thread, |it| is_below(it) && it.stack >= floor);
         if open.iter().rev().take_while(|it| it.stack == stack).count() >= MAX_TAIL_CALLS {
             open.pop().inspect(|last| thread.emit(Topics::RANGES, wire::FunctionLeave { id: last.id }));
         }
@@ -95,11 +114,20 @@ pub(crate) extern "C" fn enter_slowly(passage: &mut Passage) -> Way {
     annotate(work).flatten().unwrap_or(Way::Straight)
 }
 
+/// 0 unless the thread is on a stack for signals, which may lie above its own.
+fn signal_stacks_floor() -> usize {
+    let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: it only fills that in.
+    unsafe { libc::sigaltstack(std::ptr::null(), &mut stack) };
+    if stack.ss_flags & libc::SS_ONSTACK != 0 { stack.ss_sp as usize } else { 0 }
+}
+
 fn first_call_from(passage: &mut Passage, thread: &mut Thread) -> Option<Way> {
-    let caller = passage.return_address.wrapping_sub(1);
+    let caller = passage.return_address.max(1);
     // A runtime that makes its own code also walks it by its own means, which a stub would lead astray.
-    // SAFETY: that is the caller.
-    let (way, message) = match thread.with_room(|_| unsafe { lanescope_stacks::has_unwind_rule(caller) }) {
+    // SAFETY: that is the caller. A fiber's first function returns to the very start of another.
+    let is_known = |_: &mut Thread| unsafe { has_unwind_rule(caller - 1) || has_unwind_rule(caller) };
+    let (way, message) = match thread.with_room(is_known) {
         true => (
             passage.aim(true).1,
             "calls were not traced, as they came from too many places; choose fewer functions",
@@ -117,8 +145,8 @@ pub(crate) extern "C" fn leave_quickly(passage: &mut Passage) -> Way {
         Topics::RANGES,
         #[inline(always)]
         |thread| {
-            while let Some(&top) = thread.patched_functions.last().filter(|top| top.stack <= stack) {
-                (top.stack == stack).then_some(())?;
+            thread.patched_functions.last().is_none_or(|top| top.stack >= stack).then_some(())?;
+            while let Some(&top) = thread.patched_functions.last().filter(|top| top.stack == stack) {
                 thread.emit_quickly(wire::FunctionLeave { id: top.id })?;
                 thread.patched_functions.pop();
             }

@@ -11,7 +11,7 @@ mod trampolines;
 
 use std::sync::OnceLock;
 
-pub use calls::{before_jump, is_inside_any};
+pub use calls::{before_jump, is_inside_any, set_signal_stack};
 use lanescope_model::instrumentation::FunctionChoice;
 use lanescope_model::rows::NoticeKind;
 use lanescope_session::Thread;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use lanescope_model::instrumentation::{Patch, Question};
 use lanescope_model::rows::NoticeKind;
-use lanescope_session::{MAX_WAIT, Thread, lock_within};
+use lanescope_session::Thread;
 use lanescope_stacks::{Checked, Library, Memory};
 
 use crate::asking::ask;
@@ -26,7 +26,11 @@ struct Seen {
 
 /// Catches up with the loader's list. With no thread, lanescope itself is loading, and what is new is left alone.
 pub(crate) fn follow(mut thread: Option<&mut Thread>) {
-    let Some(mut seen) = lock_within(&SEEN, MAX_WAIT) else { return };
+    // The loader lets one thread in at a time, so only a fork can have left it locked.
+    let Ok(mut seen) = SEEN.try_lock() else {
+        let message = "a child's new libraries are not patched, as it was forked while its parent loaded one";
+        return thread.into_iter().for_each(|thread| thread.notice(NoticeKind::Warning, message, 1));
+    };
     let libraries = lanescope_stacks::libraries();
     seen.retain(|old| libraries.iter().any(|library| library.span == old.span));
     for library in libraries {
@@ -60,9 +64,8 @@ fn patch(library: &Library, seen: &mut Seen, thread: &mut Thread) {
         return;
     }
     // SAFETY: they fit, the recorder gives them in order, and the library is new or the process has one thread.
-    if let Err(error) =
-        unsafe { Trampolines::patch(&patches, library.bias, &library.span, &mut seen.trampolines) }
-    {
+    let patched = unsafe { Trampolines::patch(&patches, library.bias, &library.span, &mut seen.trampolines) };
+    if let Err(error) = patched {
         thread.notice(
             NoticeKind::Warning,
             &format!("the functions of {path} could not be patched: {error}"),

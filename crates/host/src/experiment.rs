@@ -115,11 +115,19 @@ fn pay(board: &Board) {
     sys::change_signal_mask(libc::SIG_SETMASK, mask);
 }
 
+/// All that it owes now, however much that is.
+fn settle(board: &Board) {
+    let due_ns = board.delay_ns.load(Relaxed);
+    while due_ns - local().participant.served_ns.get() >= LEAST_PAYMENT_NS {
+        pay(board);
+    }
+}
+
 /// Also before a wait, since that may release a lock. What it has overslept, the others then owe.
 #[inline(always)]
 pub(crate) fn before_waking() {
     if let Some(Experiment { board, .. }) = EXPERIMENT.get().filter(|_| local().tid.get() != 0) {
-        pay(board);
+        settle(board);
         board.delay_ns.fetch_max(local().participant.served_ns.get(), Relaxed);
     }
 }
@@ -142,7 +150,7 @@ pub(crate) fn as_delay(work: impl FnOnce()) {
 /// A unit of the program's work has begun.
 pub fn visit() {
     if let Some(Experiment { board, .. }) = EXPERIMENT.get() {
-        pay(board);
+        settle(board);
         board.visited_ns.store(clock::host_ns() - local().participant.served_ns.get(), Relaxed);
         board.visits.fetch_add(1, Release);
     }

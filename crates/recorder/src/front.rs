@@ -56,14 +56,29 @@ fn stand(recorder: i32) -> ! {
         // SAFETY: the pid is that of our child, which is signalled only while it is not reaped.
         unsafe {
             if libc::waitpid(recorder, &mut status, libc::WNOHANG) != 0 {
-                libc::_exit(if libc::WIFSIGNALED(status) {
-                    128 + libc::WTERMSIG(status)
-                } else {
-                    libc::WEXITSTATUS(status)
-                });
+                if libc::WIFSIGNALED(status) {
+                    die_by(libc::WTERMSIG(status));
+                }
+                libc::_exit(libc::WEXITSTATUS(status));
             }
             received.filter(|it| it.signal != libc::SIGCHLD).map(|it| libc::kill(recorder, it.signal));
         }
+    }
+}
+
+/// A launcher tells a rank's death by a signal from an exit with any status.
+pub(crate) fn pass_on_death(signal: i32) {
+    FRONT.get().inspect(|_| die_by(signal));
+}
+
+fn die_by(signal: i32) -> ! {
+    // SAFETY: they take plain numbers. The program has dumped its own core, if there is to be one.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        lanescope_channel::sys::change_signal_mask(libc::SIG_SETMASK, !(1 << (signal - 1)));
+        libc::raise(signal);
+        libc::_exit(128 + signal)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -10,28 +11,26 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use lanescope_channel::clock;
-use lanescope_collate::{Chosen, Functions, Output};
+use lanescope_collate::{Chosen, Functions};
 use lanescope_model::instrumentation::{FunctionChoice, Patch, Question, spellings};
-use lanescope_model::rows::NoticeKind;
 use lanescope_symbols::{Candidate, Module, Tracing};
 use rustc_hash::FxHashMap;
 
 use crate::control::peer;
 
-/// lanescope itself runs on the first five. The others look at their callers.
-const LEFT_ALONE: [&str; 12] = [
+/// lanescope itself runs on the first of these, and the rest look at their callers.
+const LEFT_ALONE: [&str; 11] = [
     "linux-vdso",
-    "ld-linux",
-    "libc.so",
+    "ld",
+    "libc",
     "libpthread",
-    "libgcc_s",
-    "libc-2",
-    "ld-2",
     "libdl",
+    "libgcc_s",
+    "liblanescope",
     "libunwind",
     "libasan",
-    "libtsan",
-    "liblanescope",
+    "liblsan",
+    "libclang_rt",
 ];
 const CALLER_WAIT: Duration = Duration::from_secs(5);
 const MAX_QUESTION_BYTES: u64 = 1 << 20;
@@ -50,9 +49,10 @@ impl Instrumentation {
         build_id: Option<&[u8]>,
     ) -> Result<Vec<Candidate>, lanescope_symbols::Error> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if LEFT_ALONE.iter().any(|start| name.starts_with(start))
-            || !self.choice.takes_module(&path.to_string_lossy())
-        {
+        let is_named = |start: &&str| {
+            name.strip_prefix(start).is_some_and(|rest| rest.starts_with(['.', '-']) && name.contains(".so"))
+        };
+        if LEFT_ALONE.iter().any(is_named) || !self.choice.takes_module(&path.to_string_lossy()) {
             return Ok(Vec::new());
         }
         let module = build_id.map_or_else(|| Module::open_as_it_is(path), |id| Module::open(path, id))?;
@@ -78,6 +78,17 @@ fn matcher(pattern: &regex_lite::Regex) -> impl Fn(&str) -> bool {
 pub(crate) struct Planner {
     listener: UnixListener,
     name: String,
+}
+
+/// Ends the thread's `accept`, and turns away the processes that would wait for it.
+struct Closing<'a>(&'a UnixListener);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is open.
+        unsafe { libc::shutdown(self.0.as_raw_fd(), libc::SHUT_RDWR) };
+        while self.0.accept().is_ok() {}
+    }
 }
 
 struct Desk<'a> {
@@ -108,9 +119,9 @@ impl Planner {
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().name("planner".into());
             let thread = thread.spawn_scoped(scope, || desk.serve(&self.listener));
+            let closing = Closing(&self.listener);
             let result = work(Functions::new(fed, instrumentation.least_duration.as_nanos() as i64));
-            // SAFETY: the descriptor is open. This ends the thread's `accept`.
-            unsafe { libc::shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.listener), libc::SHUT_RDWR) };
+            drop(closing);
             let warnings = thread.ok().and_then(|thread| thread.join().ok());
             (
                 result,
@@ -121,24 +132,19 @@ impl Planner {
     }
 }
 
-/// Call it once the program has ended.
-pub(crate) fn conclude(mut warnings: Vec<String>, output: &mut Output) {
-    if output.count_functions() == 0 {
-        let message = "--instrument matched no function; it may be inlined, stripped or in libc, so try `--instrument . --list-functions`";
-        warnings.push(message.into());
-    }
-    warnings.iter().for_each(|warning| output.note(NoticeKind::Warning, warning, 1));
-}
-
 impl Desk<'_> {
     fn serve(mut self, listener: &UnixListener) -> Vec<String> {
-        let mut answers = FxHashMap::default();
+        let (mut answers, _closing) = (FxHashMap::default(), Closing(listener));
         while let Ok((mut caller, _)) = listener.accept() {
             if let Some(question) = hear(&caller) {
                 // The caller may have been killed.
                 let _ = caller
                     .write_all(answers.entry(question).or_insert_with_key(|question| self.answer(question)));
             }
+        }
+        if self.numbered == 0 && !answers.is_empty() {
+            let message = "--instrument matched no function; it may be inlined, stripped or in libc, so try `--instrument . --list-functions`";
+            self.warnings.push(message.into());
         }
         self.warnings
     }

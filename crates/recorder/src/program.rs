@@ -25,8 +25,9 @@ impl Ending {
     }
 
     /// If Ctrl-C ended the program, ends this process likewise: only then does a shell leave its loop or
-    /// script. The shell still shows 130.
+    /// script. The shell still shows 130. A rank's recorder passes on any signal so.
     pub fn pass_on_interrupt(&self) {
+        self.reaping.signal().inspect(|&signal| front::pass_on_death(signal.into()));
         if self.by_keyboard && self.reaping.signal() == Some(libc::SIGINT as u8) {
             // SAFETY: it takes a plain number.
             unsafe { libc::raise(libc::SIGINT) };

@@ -16,7 +16,7 @@ use lanescope_store::Task;
 use lanescope_system::Counter;
 
 use crate::pass::{Pass, while_reserving};
-use crate::planner::{self, Instrumentation, Planner};
+use crate::planner::{Instrumentation, Planner};
 use crate::program::{Ending, Program};
 use crate::signals::{self, Blocked};
 use crate::sink::Sink;
@@ -194,7 +194,7 @@ fn record_pass(
     let ending = match planner {
         Some((planner, asked)) => {
             let (ending, warnings) = planner.while_answering(asked, work);
-            planner::conclude(warnings, &mut collator.output);
+            warnings.iter().for_each(|warning| collator.output.note(NoticeKind::Warning, warning, 1));
             ending
         }
         None => work(Default::default()),

@@ -121,6 +121,12 @@ impl Thread {
         result
     }
 
+    /// For an event that a signal handler has left no room for.
+    #[inline(always)]
+    pub fn count_skipped() {
+        identity::recorder().inspect(|channel| channel.count_skipped());
+    }
+
     /// As [`Self::with`], for work that calls a library which makes annotations of its own. Those are no loss.
     pub fn with_vendor<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
         calling_others(|| Self::with(work))

@@ -73,8 +73,8 @@ impl Default for RuleReader {
 pub unsafe fn has_unwind_rule(address: usize) -> bool {
     let found =
         crate::loader::find(address, &crate::Checked::default()).filter(|found| found.unwind_index != 0);
-    // SAFETY: so its module stays loaded.
     found.is_some_and(|found| {
+        // SAFETY: so its module stays loaded.
         unsafe { Box::<RuleReader>::default().read(found.unwind_index, address) }.is_some()
     })
 }

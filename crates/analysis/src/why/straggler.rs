@@ -71,6 +71,23 @@ impl Inquiry<'_> {
         matches!(traits.deed, Deed::Wait(kind) if kind == WaitKind::Mpi || self.purposes[traits.node.0].talks_to_ranks)
     }
 
+    /// In the act, and in the code before it, which may poll.
+    fn waiting_ns(&self, act: &Act) -> i64 {
+        let own_ns = if self.waits_for_ranks(act) { overlap(&self.span, act.start..act.end) } else { 0 };
+        if self.graph.traits_of(act).is_work() || act.detail == NONE {
+            return own_ns;
+        }
+        let polls = |node: NodeId| self.purposes[node.0].spins && self.purposes[node.0].talks_to_ranks;
+        let share: f64 = self
+            .graph
+            .mixtures
+            .get(act.detail)
+            .filter(|&(node, _)| polls(node))
+            .map(|(_, share)| share)
+            .sum();
+        own_ns + (share * overlap(&self.span, self.graph.run_of(act)) as f64) as i64
+    }
+
     /// A rank is led by the threads that launch its work or call MPI, and by its main one. A pool only follows.
     fn leads(&self, lane: &Lane) -> bool {
         let is_main =
@@ -89,9 +106,7 @@ impl Inquiry<'_> {
             let (times, acts) =
                 (times.entry(rank).or_default(), || lane.acts.iter().map(|&act| graph.act(act)));
             if let Some((first, last)) = acts().next().zip(acts().next_back()).filter(|_| self.leads(lane)) {
-                let waits = acts()
-                    .filter(|act| self.waits_for_ranks(act))
-                    .map(|act| overlap(span, act.start..act.end));
+                let waits = acts().map(|act| self.waiting_ns(act));
                 (times[0], times[1]) =
                     (times[0].max(overlap(span, first.start..last.end)), times[1].max(waits.sum()));
             }

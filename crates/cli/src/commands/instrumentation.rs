@@ -70,9 +70,9 @@ impl Arguments {
         let (mut out, mut counts) = (BufWriter::new(stdout().lock()), [0; 2]);
         for path in std::iter::once(program.clone()).chain(libraries(&program)) {
             let candidates = instrumentation.candidates(&path, None);
-            for Candidate { name, bytes, tracing, .. } in
-                candidates.context("only compiled programs can be listed")?
-            {
+            for Candidate { name, bytes, tracing, .. } in candidates.ok().with_context(|| {
+                format!("{} is no 64-bit ELF file that can be read; name a compiled program", path.display())
+            })? {
                 counts[usize::from(matches!(tracing, Tracing::Skipped(_)))] += 1;
                 let how = match tracing {
                     Tracing::Patched(_) => "patched".into(),

@@ -39,6 +39,14 @@ impl Arguments {
         lanescope_recorder::task().filter(|_| !self.alone)
     }
 
+    pub(super) fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        if self.alone && lanescope_recorder::task().is_some() {
+            error.context("with --alone, each rank needs its own -o")
+        } else {
+            error
+        }
+    }
+
     pub(super) fn join(
         &self,
         task: Task,

@@ -216,7 +216,9 @@ fn with_plan<T>(
     let (sampling, _perf_events) = arguments.sampling.choose()?;
     let destination = match (member, &arguments.output) {
         (Some(member), _) => Destination::made(&member.staged),
-        (_, Some(path)) => Destination::named(path, arguments.force)?,
+        (_, Some(path)) => {
+            Destination::named(path, arguments.force).map_err(|error| arguments.job.explain(error))?
+        }
         (_, None) => Destination::after(Path::new(program))?,
     };
     if steering.flight.is_some() {

@@ -1,6 +1,6 @@
 //! The functions that `--instrument` chose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_analysis::{CallSummary, InstrumentedFunction, Summary, base_name};
 
@@ -17,9 +17,10 @@ pub(super) fn calls(summary: &Summary, style: &Style) -> String {
         ("max", &|call| Some(duration(call.max_ns))),
         ("GPU time", &|call| call.gpu_ns.map(duration)),
     ];
-    let table = style.columns("Instrumented functions", &columns, style.rows, &calls, |call, width| {
-        short_function(&call.name, width)
-    });
+    let has_short = summary.instrumented.iter().any(|function| function.short_calls > 0);
+    let title = if has_short { "Instrumented functions, long calls" } else { "Instrumented functions" };
+    let table =
+        style.columns(title, &columns, style.rows, &calls, |call, width| short_function(&call.name, width));
     if summary.instrumented.is_empty() {
         return table;
     }
@@ -49,6 +50,9 @@ pub(super) fn coverage(summary: &Summary, style: &Style) -> String {
     if summary.instrumented.is_empty() {
         return "\nNo function was instrumented; record with --instrument REGEX.\n".into();
     }
+    let python = BTreeSet::from_iter(
+        summary.instrumented.iter().filter(|it| it.address.is_none()).map(|it| &it.module),
+    );
     let mut by_module = BTreeMap::<_, Vec<_>>::new();
     summary
         .instrumented
@@ -61,8 +65,10 @@ pub(super) fn coverage(summary: &Summary, style: &Style) -> String {
         ("chosen", &|(_, [chosen, ..])| Some(count(*chosen))),
         ("skipped", &|(_, [.., skipped])| Some(count(*skipped))),
         ("ran", &|(_, [_, ran, _])| Some(count(*ran))),
-        ("of the traced", &|&(_, [chosen, ran, skipped])| {
-            (chosen > skipped).then(|| percent(ran as i64, (chosen - skipped) as i64))
+        ("of the traced", &|&(module, [chosen, ran, skipped])| {
+            // Python's functions are known only once they have run.
+            (chosen > skipped && !python.contains(module))
+                .then(|| percent(ran as i64, (chosen - skipped) as i64))
         }),
     ];
     let page = style.columns("Coverage", &columns, style.rows, &modules, |(module, _), width| {

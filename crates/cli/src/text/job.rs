@@ -33,7 +33,10 @@ pub(super) fn ranks(summary: &Summary, style: &Style) -> String {
     let row = |(name, figure, show): &Figure| {
         let mut values = Vec::from_iter(job.ranks.iter().filter_map(|it| Some((figure(it)?, it.rank))));
         values.sort_unstable();
-        let ([least, most], median) = ([values.first()?, values.last()?], values[values.len() / 2].0);
+        let ([least, most], median) = (
+            [values.first()?, values.last()?],
+            values[(values.len() - 1) / 2].0.midpoint(values[values.len() / 2].0),
+        );
         Some((
             *name,
             vec![show(least.0), least.1.to_string(), show(median), show(most.0), most.1.to_string()],
@@ -72,22 +75,25 @@ fn uneven(summary: &Summary, style: &Style) -> String {
     })
 }
 
-fn failures(ranks: &[RankSummary]) -> Option<String> {
-    let describe = |it: &RankSummary| match (it.signal, it.exit_code) {
-        (Some(signal), _) => {
-            Some((it.wall_ns, format!("rank {} on {}, by signal {signal}", it.rank, it.host)))
-        }
-        (_, Some(code @ 1..)) => {
-            Some((it.wall_ns, format!("rank {} on {}, with status {code}", it.rank, it.host)))
-        }
-        _ => None,
+fn has_failed(rank: &&RankSummary) -> bool {
+    rank.signal.is_some() || rank.exit_code > Some(0)
+}
+
+/// A launcher ends the other ranks by these signals, so such an end is the last to be blamed.
+pub(super) fn first_failure(ranks: &[RankSummary]) -> Option<&RankSummary> {
+    let was_ended = |it: &RankSummary| {
+        [libc::SIGTERM, libc::SIGKILL].map(|signal| Some(signal.into())).contains(&it.signal)
     };
-    let failed = Vec::from_iter(ranks.iter().filter_map(describe));
-    Some(format!(
-        "Failed: {} of them. The shortest-lived was {}.",
-        count(failed.len() as u64),
-        failed.iter().min()?.1
-    ))
+    ranks.iter().filter(has_failed).min_by_key(|it| (was_ended(it), it.wall_ns))
+}
+
+fn failures(ranks: &[RankSummary]) -> Option<String> {
+    let (first, all) = (first_failure(ranks)?, count(ranks.iter().filter(has_failed).count() as u64));
+    let how = first
+        .signal
+        .map(|it| format!("by signal {it}"))
+        .or(first.exit_code.map(|it| format!("with status {it}")))?;
+    Some(format!("Failed: {all} of them, such as rank {} on {}, {how}.", first.rank, first.host))
 }
 
 pub(super) fn communication(it: Communication) -> String {

@@ -88,6 +88,9 @@ fn heading(summary: &Summary, style: &Style) -> String {
         _ => summary.command.iter().map(|word| quoted(word)).collect(),
     };
     let first = summary.processes.iter().find(|process| process.is_root);
+    let failure = job::first_failure(&summary.job.ranks).map(|rank| (rank.exit_code, rank.signal));
+    let (exit_code, signal) =
+        failure.or(first.map(|process| (process.exit_code, process.signal))).unwrap_or_default();
     let cpu_ns = sum_of_known(summary.processes.iter().map(|process| process.usage.cpu_ns));
     let peak = summary.processes.iter().filter_map(|process| process.peak_rss_bytes).max();
     let facts = [
@@ -111,8 +114,8 @@ fn heading(summary: &Summary, style: &Style) -> String {
         cpu_ns.map(|ns| format!("{} CPU", duration(ns))),
         peak.map(|size| format!("{} peak RSS", bytes(size))),
         (summary.processes.len() > 1).then(|| format!("{} processes", count(summary.processes.len() as u64))),
-        first.and_then(|process| process.exit_code).map(|code| format!("exit status {code}")),
-        first.and_then(|process| process.signal).map(|signal| format!("killed by signal {signal}")),
+        exit_code.map(|code| format!("exit status {code}")),
+        signal.map(|signal| format!("killed by signal {signal}")),
         Some(match (summary.complete, count(summary.lost_records)) {
             (true, lost) => format!("{lost} records lost"),
             (false, _) if summary.lost_records == 0 => "INCOMPLETE".into(),

@@ -88,7 +88,7 @@ fn what_cannot_be_tried_is_refused_with_its_cause() {
         ("true", "too little CPU time"),
         ("./absent", "cannot run"),
         ("--function nothing ./stages 40", "--function matched nothing"),
-        ("--progress nothing ./stages 9", "no range of the program matches"),
+        ("--progress nothing --max-time 1s ./stages 0", "no range of the program matches"),
         ("--progress turn ./stages 9", "begins fewer than 11 times"),
         ("--coz no/folder true", "cannot write no/folder"),
     ] {

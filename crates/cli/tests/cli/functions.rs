@@ -66,10 +66,12 @@ fn tail_calls_fibers_forks_and_signals_keep_their_counts() {
     assert_eq!(calls_in(&lab, "tail"), json!([["t_even", 0, 500_001], ["t_odd", 0, 500_000]]));
     assert_eq!(calls_in(&lab, "fork"), json!([["t_fork", 0, 1], ["t_leaf", 0, 2]]));
     assert_eq!(calls_in(&lab, "signal"), json!([["t_leaf", 0, 100]]));
+    assert_eq!(calls_in(&lab, "aside"), json!([["t_leaf", 0, 2], ["t_raise", 0, 2]]));
+    assert_eq!(lab.record("--force --instrument ^t_leaf ./traced cramped").1["lost_records"], 2);
     calls_in(&lab, "fiber");
     assert_eq!(
         lab.sql("out", "select name, count(*) from calls group by 1"),
-        json!([["t_resume", 11], ["t_yield", 10]])
+        json!([["t_fiber", 1], ["t_resume", 11], ["t_yield", 10]])
     );
 }
 
@@ -109,7 +111,7 @@ fn a_library_is_patched_before_its_constructor_each_time_that_it_is_loaded() {
             .current_dir(lab.path(""))
             .args("-shared -fPIC plugin.c -o plugins/libplugin.so".split(' ')),
     );
-    assert_eq!(calls_in(&lab, "load"), json!([["t_plugin", 0, 6]]));
+    assert_eq!(calls_in(&lab, "load"), json!([["t_leaf", 0, 3], ["t_plugin", 0, 6]]));
     assert_eq!(
         named(&lab.report("out")["instrumented"], "t_load")["skip_cause"],
         "it passes its caller on to the loader"

@@ -77,7 +77,7 @@ static void together(void) {
     MUST(rank || (in[2] == 101 && in[5] == 102));
     MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
     MPI_File_write_at_all(file, 32 * rank, out, 8, MPI_INT, NO_STATUS), MPI_Barrier(WORLD);
-    MPI_File_read_at(file, 32 * rank, in, 7, MPI_INT, NO_STATUS);
+    MPI_File_read_at(file, 32 * rank, in, 7, MPI_INT, NO_STATUS), MPI_File_read_at(file, 1 << 20, in, 7, MPI_INT, NO_STATUS);
     MPI_File_close(&file), MUST(in[6] == 106);
 }
 

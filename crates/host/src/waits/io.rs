@@ -80,6 +80,7 @@ fn is_zero(timeout: usize) -> bool {
 
 /// `ready` is called only once the call has found something ready.
 fn poll_with(call: Call, ready: unsafe fn(&Call) -> Option<(i32, bool)>) -> usize {
+    experiment::before_waking();
     let id = super::begin(&call, WaitKind::Poll, None, None);
     if id.is_none() && !experiment::is_on() {
         return call.proceed();

@@ -35,6 +35,7 @@ pub(crate) fn around(
     object: Option<usize>,
     wait: impl FnOnce() -> usize,
 ) -> usize {
+    (kind == WaitKind::Child).then(experiment::before_waking);
     let id = begin(call, kind, object, None);
     let result = wait();
     (kind == WaitKind::Child).then(experiment::woken);

@@ -235,8 +235,10 @@ functions! {
     File_open(X, X, X, X, X) => FileTimed;
     File_close File_sync(X) => FileTimed;
     File_set_view(X, X, X, X, X, X) => FileTimed;
-    File_read File_read_all File_read_shared File_read_ordered File_iread File_iread_all(X, X, Count, Type, X) large => Access(FileRead);
-    File_read_at File_read_at_all File_iread_at File_iread_at_all(X, X, X, Count, Type, X) large => Access(FileRead);
+    File_read File_read_all File_read_shared File_read_ordered(X, X, Count, Type, Statuses) large => Access(FileRead);
+    File_iread File_iread_all(X, X, Count, Type, X) large => Access(FileRead);
+    File_read_at File_read_at_all(X, X, X, Count, Type, Statuses) large => Access(FileRead);
+    File_iread_at File_iread_at_all(X, X, X, Count, Type, X) large => Access(FileRead);
     File_write File_write_all File_write_shared File_write_ordered File_iwrite File_iwrite_all(X, X, Count, Type, X) large => Access(FileWrite);
     File_write_at File_write_at_all File_iwrite_at File_iwrite_at_all(X, X, X, Count, Type, X) large => Access(FileWrite);
 }

@@ -161,6 +161,7 @@ impl Done<'_> {
                 (kind, envelope, Some(bytes))
             }
             (Deed::PostReceive, _) => (MessageKind::Receive, self.envelope(), None),
+            (Deed::Access(kind), Some(status)) => (kind, self.envelope(), Some(mpi.status_in(status, 0).1)),
             (Deed::Prepare(kind) | Deed::Access(kind), _) => (kind, self.envelope(), self.bytes()),
             (Deed::Meet(kind, share), _) => {
                 let bytes = self.share(share);

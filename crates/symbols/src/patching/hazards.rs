@@ -4,9 +4,9 @@ use gimli::{CfaRule, RegisterRule, UnwindContext, X86_64};
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use lanescope_model::instrumentation::Patch;
 use object::elf::{DF_TEXTREL, DT_FLAGS, DT_TEXTREL};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Symbols, Tracing, decoder, moving, near_target};
+use super::{Symbols, Tracing, decoder, entry_at, moving, near_target};
 use crate::elf::Elf;
 use crate::plt::{Plt, Target};
 use crate::unwind_table::{Entry, Frames};
@@ -20,6 +20,8 @@ const MAX_CASES: usize = 1 << 16;
 
 /// A register and an offset from it, if it is that simple.
 type Place = Option<(Register, i64)>;
+
+type Exit<'a> = Result<&'a [u8], Option<u64>>;
 
 /// A set of addresses that lie close together.
 #[derive(Default)]
@@ -44,26 +46,53 @@ pub(super) struct Survey<'a> {
     /// Where code is entered other than from the instruction before.
     entrances: Addresses,
     called: Addresses,
+    /// The starts of the functions that may end by jumping to one of [`CALLER_MINDERS`].
+    pass_caller_on: Addresses,
     context: UnwindContext<usize>,
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn of(file: &'a Elf, entries: &[Entry], symbols: &Symbols) -> Self {
-        let (mut entrances, mut called) = (Addresses::default(), Addresses::default());
-        symbols.keys().for_each(|&start| entrances.add(start));
+    pub(super) fn of(file: &'a Elf, entries: &[Entry], symbols: &Symbols<'a>) -> Self {
+        let (plt, entrances, called, pass_caller_on, context) = Default::default();
+        let refusal = refusal(file, symbols);
+        let (mut survey, mut exits) =
+            (Self { file, plt, refusal, entrances, called, pass_caller_on, context }, Vec::new());
+        symbols.keys().for_each(|&start| survey.entrances.add(start));
         for entry in entries {
-            entrances.add(entry.initial_address());
+            survey.entrances.add(entry.initial_address());
             for instruction in decoder(file, entry.initial_address(), entry.len()) {
-                if let Some(target) = near_target(&instruction) {
-                    entrances.add(target);
-                    if instruction.is_call_near() {
-                        called.add(target);
-                    }
+                let target = near_target(&instruction).inspect(|&target| survey.entrances.add(target));
+                if instruction.is_call_near() {
+                    target.inspect(|&target| survey.called.add(target));
+                } else if target.is_some_and(|target| !entry.contains(target))
+                    || instruction.is_jmp_near_indirect()
+                {
+                    let inside =
+                        target.and_then(|target| entry_at(entries, target)).map(Entry::initial_address);
+                    exits.push((entry.initial_address(), survey.imported_target(&instruction).ok_or(inside)));
                 }
             }
         }
-        let (plt, context) = Default::default();
-        Self { file, plt, refusal: refusal(file, symbols), entrances, called, context }
+        survey.follow_exits(exits, symbols);
+        survey
+    }
+
+    /// Each is a jump out of a function: to an import by its name, or to another function by its start.
+    fn follow_exits(&mut self, mut exits: Vec<(u64, Exit<'a>)>, symbols: &Symbols<'a>) {
+        let (mut names, mut count) = (FxHashSet::from_iter(CALLER_MINDERS), usize::MAX);
+        while exits.len() < std::mem::replace(&mut count, exits.len()) {
+            exits.retain(|&(start, exit)| {
+                let passes = exit.map_or_else(
+                    |to| to.is_some_and(|to| self.pass_caller_on.has(to)),
+                    |to| names.contains(to),
+                );
+                if passes {
+                    self.pass_caller_on.add(start);
+                    names.extend(symbols.get(&start).map(|&(_, name)| name));
+                }
+                !passes
+            });
+        }
     }
 
     pub(super) fn is_called(&self, address: u64) -> bool {
@@ -85,6 +114,9 @@ impl<'a> Survey<'a> {
         let places = self.return_places(address, unwinding.ok_or("it has no unwind table")?);
         let places = places.filter(|_| !THUNKS.iter().any(|start| symbol.starts_with(start)));
         let places = places.ok_or("it is not entered by a plain call")?;
+        if self.pass_caller_on.has(address) {
+            return Err("it passes its caller on to the loader");
+        }
         let patch = moving::first_instructions(self.file, address, bytes)?;
         let replaced = address + 1..address + Patch::JUMP_BYTES.max(patch.original.len()) as u64;
         let has_switch = body.iter().any(|it| it.flow_control() == FlowControl::IndirectBranch);
@@ -105,8 +137,6 @@ impl<'a> Survey<'a> {
                 continue;
             } else if near_target(instruction) == Some(address) {
                 return Err("a loop begins at its first byte");
-            } else if self.imported_target(instruction).is_some_and(|name| CALLER_MINDERS.contains(&name)) {
-                return Err("it passes its caller on to the loader");
             } else if place == Some(operand)
                 && instruction.memory_index() == Register::None
                 && !is_idle(instruction)

@@ -11,7 +11,7 @@ use lanescope_model::instrumentation::Patch;
 
 use crate::demangle::function_name;
 use crate::elf::Elf;
-use crate::unwind_table::Frames;
+use crate::unwind_table::{Entry, Frames};
 
 /// They are no functions in their own right, but take a share of one's work.
 const PIECES: [&str; 2] = [".part", "._omp_fn"];
@@ -43,24 +43,28 @@ fn near_target(instruction: &Instruction) -> Option<u64> {
     Some(instruction.near_branch_target()).filter(|&target| target != 0)
 }
 
-pub(crate) fn candidates(
-    file: &Elf,
-    symbols: &Symbols,
+fn entry_at<'e, 'a>(entries: &'e [Entry<'a>], address: u64) -> Option<&'e Entry<'a>> {
+    entries[..entries.partition_point(|it| it.initial_address() <= address)]
+        .last()
+        .filter(|it| it.contains(address))
+}
+
+pub(crate) fn candidates<'a>(
+    file: &'a Elf,
+    symbols: &Symbols<'a>,
     name_by_address: impl Fn(u64) -> String,
     is_chosen: impl Fn(&str, u64) -> bool,
 ) -> Vec<Candidate> {
     let frames = Frames::of(file).filter(|_| file.is_x86_64());
     let entries = frames.as_ref().map_or(&[][..], |frames| &frames.entries);
-    let entry_at = |address| {
-        entries[..entries.partition_point(|it| it.initial_address() <= address)]
-            .last()
-            .filter(|it| it.contains(address))
-    };
     let named = symbols.iter().filter_map(|(&address, &(bytes, symbol))| {
         let text = String::from_utf8_lossy(symbol);
         let piece = PIECES.into_iter().find(|piece| text.contains(&format!("{piece}."))).unwrap_or_default();
-        let bytes =
-            if bytes == 0 { entry_at(address).map_or(0, |it| it.end_address() - address) } else { bytes };
+        let bytes = if bytes == 0 {
+            entry_at(entries, address).map_or(0, |it| it.end_address() - address)
+        } else {
+            bytes
+        };
         (!text.contains(".cold")).then(|| (address, bytes, function_name(symbol) + piece, Some(symbol)))
     });
     let is_unnamed = |address| {
@@ -81,7 +85,7 @@ pub(crate) fn candidates(
     // Code with no name that nothing calls may be a piece of another function.
     chosen.retain(|&(address, .., symbol)| symbol.is_some() || survey.is_called(address));
     let judge = |(address, bytes, name, symbol): (u64, u64, String, Option<&[u8]>)| {
-        let unwinding = frames.as_ref().zip(entry_at(address));
+        let unwinding = frames.as_ref().zip(entry_at(entries, address));
         let tracing = survey.judge(address, bytes, symbol.unwrap_or_default(), unwinding);
         Candidate { name, address, bytes, tracing: tracing.unwrap_or_else(Tracing::Skipped) }
     };

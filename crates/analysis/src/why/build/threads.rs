@@ -286,11 +286,24 @@ impl Builder<'_> {
     /// A whole run ends with its program. A part of one ends with its GPUs and the threads that drive them.
     pub(super) fn choose_last_acts(&mut self, recording: &Recording) {
         let lanes = || (0..self.lane_ids.len() as Index).filter(|&lane| self.last_on(lane).is_some());
-        // A job has one for each recorder.
+        // A job ends with its ranks. What their launcher does after that is no part of it.
+        let catalog = self.graph.catalog;
+        let ranked = lanes().filter(|&lane| self.graph.lanes[lane as usize].rank.is_some());
+        let is_first = |it: &Process| {
+            catalog
+                .get(it.parent)
+                .is_none_or(|parent: Process| (parent.rank, parent.ranks) != (it.rank, it.ranks))
+        };
+        let mut roots = Vec::from_iter(
+            ranked
+                .filter_map(|lane| catalog.get(self.track(lane).process))
+                .filter(|it: &Process| it.rank.is_some() && is_first(it)),
+        );
+        if roots.is_empty() {
+            roots.extend(processes::roots(catalog));
+        }
         let roots = BTreeMap::from_iter(
-            processes::roots(self.graph.catalog)
-                .filter(|_| !recording.is_imported())
-                .map(|it| (it.id, it.end_ns)),
+            roots.iter().filter(|_| !recording.is_imported()).map(|it| (it.id, it.end_ns)),
         );
         let mains = Vec::from_iter(
             lanes().filter(|&lane| self.is_main(lane) && roots.contains_key(&self.track(lane).process)),

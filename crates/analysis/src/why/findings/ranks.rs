@@ -1,6 +1,6 @@
 //! Faults of a job as a whole.
 
-use lanescope_model::rows::WaitKind;
+use lanescope_model::rows::{Process, WaitKind};
 
 use super::{Fault, Inquiry, Suspect};
 use crate::why::graph::Deed;
@@ -36,6 +36,8 @@ fn straggler(inquiry: &Inquiry) -> Option<Suspect> {
 
 fn messages(inquiry: &Inquiry) -> Option<Suspect> {
     let stacks = &inquiry.graph.stacks;
+    // The others' calls wait for a rank that has died, and that is no transfer.
+    inquiry.graph.catalog.all().all(|it: Process| it.rank.is_none() || it.signal.is_none()).then_some(())?;
     let is_once =
         |node| ["MPI_Init", "MPI_Finalize"].iter().any(|name| stacks.function(node).name.starts_with(name));
     let calls = inquiry.repeated(|traits| traits.deed == Deed::Wait(WaitKind::Mpi) && !is_once(traits.node));

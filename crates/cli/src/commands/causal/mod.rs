@@ -29,6 +29,7 @@ const PERCENTS: [u8; 5] = [90, 50, 90, 70, 30];
 const LEAST_ROUNDS: usize = 3;
 /// A round may take this much longer than the others did.
 const TIME_MARGIN: f64 = 1.2;
+const BUSY_CORES: f64 = 0.5;
 const LEAST_SAMPLES: u64 = 20;
 const SHORT_RUN: Duration = Duration::from_millis(100);
 
@@ -88,7 +89,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let coz_file = arguments.coz.as_ref().map(open).transpose()?;
     tell("the program will be run many times, first to choose what to try; only that run's output is shown");
     let mut runner = Runner::new(&arguments.command, arguments.progress.as_ref())?;
-    let profile = runner.profile(arguments.max_time / 8)?;
+    let profile = runner.profile(arguments.max_time)?;
     if profile.row_count(Table::Samples) < LEAST_SAMPLES {
         bail!("the program used too little CPU time to try anything; give it more work");
     }
@@ -114,13 +115,19 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         text::duration(most_time.as_nanos() as i64)
     ));
 
-    let mut trials = Vec::new();
+    let (mut trials, others_before) = (Vec::new(), others_cpu_s());
     let ended = experiment(arguments, &targets, began, &mut trials, |speedup| runner.trial(&sites, speedup));
     let runs = runner.finish();
     match ended {
         Err(error) if trials.len() <= targets.len() => return Err(error),
         Err(error) => warnings.push(format!("the trials ended early: {error:#}")),
         Ok(()) => {}
+    }
+    if others_cpu_s()
+        .zip(others_before)
+        .is_some_and(|(after, before)| after - before > BUSY_CORES * began.elapsed().as_secs_f64())
+    {
+        warnings.push("other programs used the CPU meanwhile; if they left its threads short of cores, the gains are off".into());
     }
     let progress = arguments.progress.as_ref().map(|pattern| pattern.as_str().to_owned());
     if let Some((file, path)) = coz_file.zip(arguments.coz.as_ref()) {
@@ -131,6 +138,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         warnings.extend(written.err().map(|error| format!("{}: {error}", unwritable(path))));
     }
     let mut functions = lanescope_causal::gains(&targets, &trials);
+    let unseen = functions.iter().filter(|it| it.gain.is_none()).map(|it| &it.target.name);
+    warnings.extend(unseen.map(|name| {
+        format!(
+            "{name} was in no trial's samples; it may be rare, or its file may have another path in each run"
+        )
+    }));
     functions.sort_by(|a, b| b.gain.unwrap_or(f64::MIN).total_cmp(&a.gain.unwrap_or(f64::MIN)));
     let baselines = trials.iter().filter(|trial| trial.speedup.is_none());
     let (ns, units) =
@@ -165,8 +178,10 @@ fn experiment(
     trials.push(try_one(None)?);
     for round in 0.. {
         let gains = lanescope_causal::gains(targets, trials);
-        let is_open =
-            |&target: &usize| round <= LEAST_ROUNDS || !gains[target].is_within(arguments.precision);
+        let is_open = |&target: &usize| {
+            round <= LEAST_ROUNDS
+                || gains[target].gain.is_some() && !gains[target].is_within(arguments.precision)
+        };
         let mut open = Vec::from_iter((0..targets.len()).filter(is_open));
         let needed =
             first_began.elapsed().mul_f64(TIME_MARGIN * (open.len() + 1) as f64 / trials.len() as f64);
@@ -183,6 +198,21 @@ fn experiment(
         }
     }
     Ok(())
+}
+
+/// The machine's CPU time in programs and the kernel, less that of our children that have ended.
+fn others_cpu_s() -> Option<f64> {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let sum = |words: &str, skipped, count| {
+        words
+            .split_whitespace()
+            .skip(skipped)
+            .take(count)
+            .map(|it| it.parse::<f64>().ok())
+            .sum::<Option<f64>>()
+    };
+    let [all, own] = ["/proc/stat", "/proc/self/stat"].map(|path| std::fs::read_to_string(path).ok());
+    Some((sum(&all?, 1, 3)? - sum(own?.rsplit_once(')')?.1, 13, 2)?) / TICKS_A_SECOND)
 }
 
 fn lack_of_targets(arguments: &Arguments) -> &'static str {

@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -13,8 +16,9 @@ use lanescope_causal::{BoardFile, Speedup, Trial};
 use lanescope_model::experiment::{self, Site};
 use lanescope_store::Recording;
 use regex_lite::Regex;
+use tempfile::TempDir;
 
-use crate::scratch::Scratch;
+use crate::scratch::is_ignored;
 
 /// The program's stacks and waits are not needed, and naming them would take a core.
 const FLAGS: [&str; 7] =
@@ -26,14 +30,32 @@ const LEAST_VISITS: u64 = 8;
 /// The first visits of a run, and of a trial, are not yet as the rest will be.
 const WARM_UP_VISITS: u64 = 3;
 const SETTLING_VISITS: u64 = 2;
+/// Between `SIGTERM` and `SIGKILL`.
+const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+
+/// Set by a signal that asks the command to end. The trials so far are still worth printing.
+static IS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+    let (flag, signals) = (Arc::<AtomicBool>::default(), [libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
+    signals
+        .into_iter()
+        .filter(|&it| !is_ignored(it))
+        .for_each(|it| _ = signal_hook::flag::register(it, flag.clone()));
+    flag
+});
+
+fn rest() -> Result<()> {
+    sleep(PAUSE);
+    ensure!(!IS_INTERRUPTED.load(Relaxed), "it was interrupted");
+    Ok(())
+}
 
 pub(super) struct Runner<'a> {
     command: &'a [OsString],
     progress: Option<&'a Regex>,
     /// A run that goes on from one trial to the next. It comes first, so that it ends before its folder does.
     live: Option<Run>,
-    scratch: Scratch,
+    scratch: TempDir,
     runs: usize,
 }
 
@@ -65,7 +87,7 @@ impl Run {
                 "the range of --progress hardly began in ten minutes; check its pattern"
             );
             if seen.0 < least {
-                sleep(PAUSE);
+                rest()?;
             }
         }
     }
@@ -76,15 +98,31 @@ impl Drop for Run {
         if !self.has_ended() {
             // SAFETY: it is our child, and has not been reaped. It passes the signal on to the program.
             unsafe { libc::kill(self.recorder.id() as i32, libc::SIGTERM) };
-            let _ = self.recorder.wait();
+        }
+        let (began, pid) = (Instant::now(), self.recorder.id());
+        while !self.has_ended() {
+            if began.elapsed() > GRACE {
+                let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+                for child in
+                    children.unwrap_or(pid.to_string()).split_whitespace().filter_map(|it| it.parse().ok())
+                {
+                    // SAFETY: it takes plain numbers. The recorder outlives its program, and finishes the recording.
+                    unsafe { libc::kill(child, libc::SIGKILL) };
+                }
+            }
+            sleep(5 * PAUSE);
         }
     }
 }
 
 impl<'a> Runner<'a> {
     pub(super) fn new(command: &'a [OsString], progress: Option<&'a Regex>) -> Result<Self> {
+        LazyLock::force(&IS_INTERRUPTED);
         let folder = std::path::absolute(std::env::temp_dir())?;
-        let scratch = Scratch::within(&folder)
+        let scratch = tempfile::Builder::new()
+            .prefix("lanescope-causal-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(&folder)
             .with_context(|| format!("cannot write in {}; set TMPDIR", folder.display()))?;
         Ok(Self { command, progress, live: None, scratch, runs: 0 })
     }
@@ -127,6 +165,7 @@ impl<'a> Runner<'a> {
     }
 
     fn check(&self, status: ExitStatus) -> Result<()> {
+        rest()?;
         let errors = fs::read(self.path("errors")).unwrap_or_default();
         let last_words =
             String::from_utf8_lossy(&errors).lines().last().map(|line| format!(", after {line:?}"));
@@ -139,17 +178,18 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// With a progress range, a program that goes on for longer than `enough` is ended.
-    pub(super) fn profile(&mut self, enough: Duration) -> Result<Recording> {
+    /// With a progress range, a program that goes on is ended: after a part of `max_time`, or all of it if no range matches.
+    pub(super) fn profile(&mut self, max_time: Duration) -> Result<Recording> {
+        let enough = max_time / 8;
         let (mut run, began) = (self.start(None, None)?, Instant::now());
         let mut next_look = enough;
         while !run.has_ended() {
-            sleep(PAUSE);
+            rest()?;
             if self.progress.is_some() && began.elapsed() > next_look {
                 next_look += enough;
                 // Its start says little about its steady work.
                 if self.visited_for().is_some_and(|ns| ns >= enough.as_nanos() as i64 / 2)
-                    || began.elapsed() > LONGEST_SILENCE
+                    || began.elapsed() > max_time
                 {
                     break;
                 }
@@ -159,7 +199,7 @@ impl<'a> Runner<'a> {
         drop(run);
         if let Some(pattern) = self.progress.filter(|_| self.visited_for().is_none()) {
             bail!(
-                "no range of the program matches --progress {pattern}; mark each unit of its work with NVTX, ROCTx or lanescope's own ranges"
+                "no range of the program matches --progress {pattern} within --max-time; check it, or mark each unit of its work with NVTX, ROCTx or lanescope's own ranges"
             );
         }
         Ok(Recording::open(&self.path("run"))?)
@@ -174,6 +214,9 @@ impl<'a> Runner<'a> {
     pub(super) fn trial(&mut self, sites: &[Site], speedup: Option<Speedup>) -> Result<Trial> {
         if self.progress.is_none() {
             let mut run = self.start(Some(sites), speedup)?;
+            while !run.has_ended() {
+                (0..5).try_for_each(|_| rest())?;
+            }
             self.check(run.recorder.wait()?)?;
             let ns = Recording::open(&self.path("run"))?.duration_ns() - run.board.delay_ns.load(Relaxed);
             return Ok(Trial { speedup, ns, units: 1, samples: run.board.samples.load(Relaxed) });
