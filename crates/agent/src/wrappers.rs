@@ -83,8 +83,8 @@ fn jump(call: Call) -> usize {
 
 fn set_signal_stack(call: Call) -> usize {
     let (status, stack) = (sampling::set_signal_stack(call), call.first_argument() as *const libc::stack_t);
-    // SAFETY: it is null, or the call has just read it.
     if status as i32 == 0
+        // SAFETY: it is null, or the call has just read it.
         && let Some(stack) = unsafe { stack.as_ref() }
     {
         let is_on = stack.ss_flags & libc::SS_DISABLE == 0;
