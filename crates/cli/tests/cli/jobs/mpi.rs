@@ -84,7 +84,7 @@ fn collectives_and_files_have_each_ranks_own_bytes() {
             ["Scatterv", "123", 0, 1],
             ["Gatherv", "123", 0, 1],
             ["File_write_at_all", "888", null, 0],
-            ["File_read_at", "777", null, 0]
+            ["File_read_at", "707070", null, 0]
         ]);
         assert_eq!(mpi.lab.sql("out", query), expected, "{}", mpi.name);
     }
