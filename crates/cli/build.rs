@@ -8,13 +8,14 @@ use std::process::Command;
 use std::{env, fs};
 
 /// All of ours that runs inside the profiled process.
-const INJECTED_CRATES: [&str; 14] = [
+const INJECTED_CRATES: [&str; 15] = [
     "addresses",
     "agent",
     "channel",
     "collate",
     "cuda",
     "cupti",
+    "functions",
     "host",
     "library",
     "model",

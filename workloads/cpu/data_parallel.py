@@ -1,5 +1,6 @@
 """Trains a small model on several ranks, of which rank 1 is slow: `torchrun --nproc-per-node 2 data_parallel.py`."""
 
+import os
 import time
 
 import torch
@@ -21,8 +22,10 @@ def main() -> None:
             slow_augment(0.03)
         model(torch.ones(8, 256)).sum().backward()
         optimizer.step()
-    print(f"rank={dist.get_rank()} check=ok")
-    dist.destroy_process_group()
+    print(f"rank={dist.get_rank()} check=ok", flush=True)
+    dist.barrier()
+    # A thread of Gloo's may still need the GIL. In PyTorch 2.13 an orderly exit then hangs or aborts now and then.
+    os._exit(0)
 
 
 if __name__ == "__main__":
