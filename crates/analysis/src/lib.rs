@@ -37,7 +37,7 @@ mod work;
 
 pub use annotate::{
     AnnotatedInstruction, AnnotatedKernel, AnnotatedLine, Annotation, Launcher, Origin, SourcePlace, Tally,
-    annotate,
+    annotate, launchers,
 };
 pub use code::{CodeKind, Function, FunctionId, Site, SiteId, base_name};
 pub use counters::{

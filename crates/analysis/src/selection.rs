@@ -1,9 +1,10 @@
 //! The part of a recording that a question is about.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use lanescope_model::rows::{Call, Process, Track, TrackKind};
-use lanescope_model::{Catalog, CorrelationId};
+use lanescope_model::{Catalog, CorrelationId, TrackId};
 use lanescope_store::{Query, Recording};
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,8 @@ pub struct Selection {
     pub window: Option<Range<i64>>,
     pub pid: Option<i64>,
     pub tid: Option<i64>,
+    /// In place of those two.
+    pub tracks: Option<BTreeSet<TrackId>>,
 }
 
 impl Selection {
@@ -31,7 +34,7 @@ impl Selection {
             }
             tracks.iter().map(|track| track.id).collect()
         });
-        Query { window: self.window.clone(), tracks, columns: None }
+        Query { window: self.window.clone(), tracks: self.tracks.clone().or(tracks), columns: None }
     }
 
     /// Tells whether a launch was made by the chosen thread. It holds a few bits for each of that thread's calls.

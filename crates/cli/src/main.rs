@@ -12,7 +12,7 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The library that is injected into profiled programs: see `build.rs`.
 const AGENT: &[u8] = include_bytes!(env!("LANESCOPE_AGENT"));
@@ -29,6 +29,8 @@ enum Command {
     Collect(commands::job::Collect),
     /// Print the summary of a recording, or of another profiler's trace
     Report(commands::report::Arguments),
+    /// Open a recording of any size in a browser, or two side by side
+    View(commands::view::Arguments),
     /// Say why it is slow, and what a fix would gain
     Why(commands::why::Arguments),
     /// Measure what speeding up each function would gain, by running the program many times
@@ -52,6 +54,10 @@ enum Command {
     Doctor(commands::doctor::Arguments),
     /// Write the C header and its library, with files for pkg-config and CMake
     Sdk(commands::sdk::Arguments),
+    /// Print a script with which a shell completes these commands
+    Completions(commands::manual::Completions),
+    /// Print or install the manual pages
+    Man(commands::manual::Pages),
     #[command(subcommand, hide = true)]
     ForLibrary(commands::for_library::Command),
 }
@@ -66,6 +72,9 @@ fn main() -> ExitCode {
         Command::Sdk(arguments) => commands::sdk::run(&arguments),
         Command::ForLibrary(command) => commands::for_library::run(&command),
         Command::Report(arguments) => commands::report::run(&arguments),
+        Command::View(arguments) => commands::view::run(&arguments),
+        Command::Completions(arguments) => commands::manual::completions(&arguments, &Command::command()),
+        Command::Man(arguments) => commands::manual::pages(&arguments, &Command::command()),
         Command::Why(arguments) => commands::why::run(&arguments),
         Command::Causal(arguments) => commands::causal::run(&arguments),
         Command::Annotate(arguments) => commands::annotate::run(&arguments),

@@ -3,6 +3,7 @@
 //! A [`PartWriter`] appends rows to a journal, which is readable at every moment, while another
 //! thread turns the journal into Parquet. A [`Recording`] reads either, through one interface.
 
+mod block;
 mod bulk_writer;
 mod code;
 mod error;
@@ -18,6 +19,7 @@ mod shift;
 mod snapshot;
 mod tables;
 
+pub use block::Block;
 pub use bulk_writer::BulkWriter;
 pub use code::{CodeFolder, digest};
 pub use error::Error;

@@ -200,6 +200,14 @@ pub fn annotate<'a>(recording: &'a Recording, is_chosen: Option<&dyn Fn(&str) ->
     }
 }
 
+/// By kernel, for those too that have no instructions.
+pub fn launchers(recording: &Recording) -> FxHashMap<String, Vec<Launcher>> {
+    launches::by_name(recording)
+        .into_iter()
+        .map(|(name, launches)| (name.into(), launches.launchers))
+        .collect()
+}
+
 /// The busiest name first. Of its variants, the one that an autotuner settled on ran last, and comes first.
 fn put_in_order(kernels: &mut [AnnotatedKernel]) {
     let mut totals = FxHashMap::<_, Tally>::default();

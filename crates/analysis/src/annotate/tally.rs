@@ -76,7 +76,7 @@ impl<'a> Tally<'a> {
         self.cycles.stall_cycles.or(self.cycles.latency_cycles)
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.samples = sum_of_known([self.samples, other.samples]);
         self.issued = sum_of_known([self.issued, other.issued]);
         other.stalls.iter().for_each(|(reason, &count)| add(self.stalls.entry(reason).or_default(), count));

@@ -45,9 +45,8 @@ use crate::{Communication, HostClock, MeasuredKernel, counters, incompleteness, 
 
 /// The most calls, waits and GPU work that are taken on at once, which is about 12 GB.
 const MAX_EVENTS: u64 = 200_000_000;
-/// A summary and an export must be quick and small, so of a longer run they look at this many from its middle.
+/// A summary must be quick and small, so of a longer run it looks at this many from its middle.
 const SUMMARY_EVENTS: u64 = 400_000;
-const EXPORT_EVENTS: u64 = 20_000_000;
 /// Thirteen days. It keeps sums of times from overflowing, even in a damaged recording.
 const MAX_WINDOW_NS: i64 = 1 << 50;
 
@@ -263,9 +262,15 @@ pub(crate) fn verdict(recording: &Recording, measured: &[MeasuredKernel]) -> Ver
     study.map(|study| study.verdict(None, measured)).unwrap_or_default()
 }
 
-/// Visits the pieces, the latest first. A thread's run is named after what took most of it.
-pub fn critical_path(recording: &Recording, window: Option<Range<i64>>, mut visit: impl FnMut(PathSlice)) {
-    let run = Run::choose(recording, window).map(|run| run.at_most(recording, EXPORT_EVENTS));
+/// Visits the pieces, the latest first. A thread's run is named after what took most of it. Of a window with over
+/// `most_events`, it takes the middle.
+pub fn critical_path(
+    recording: &Recording,
+    window: Option<Range<i64>>,
+    most_events: u64,
+    mut visit: impl FnMut(PathSlice),
+) {
+    let run = Run::choose(recording, window).map(|run| run.at_most(recording, most_events));
     let Some(Study { graph, whole, purposes, .. }) = run.and_then(|run| Study::of(recording, &run, None))
     else {
         return;

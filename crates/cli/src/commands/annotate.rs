@@ -38,9 +38,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (mut opened, path) = (open(&arguments.path)?, arguments.path.display());
-    if let Some(folder) = arguments.source_dir.as_ref().filter(|folder| !folder.is_dir()) {
-        bail!("{} is not a folder; give the one that holds the source files", folder.display());
-    }
+    arguments.source_dir.as_deref().map_or(Ok(()), check_source_folder)?;
     let recording = Arc::get_mut(&mut opened.recording).context("the recording is in use")?;
     let warnings =
         progress::while_doing("disassembling", || complete(recording, arguments.source_dir.as_deref()));
@@ -77,13 +75,24 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 /// Adds what this machine has and the recorder's did not: a disassembler, or the source. Gives the warnings.
 fn complete(recording: &mut Recording, source_folder: Option<&Path>) -> Vec<String> {
     let warnings = disassemble(recording);
-    let mut sources = Amendment::of(recording.catalog());
-    sources.read_sources(|file| {
+    add_sources(recording, |file| {
         source_folder.and_then(|folder| find_within(folder, file)).unwrap_or_else(|| file.into())
     });
+    warnings
+}
+
+pub(super) fn check_source_folder(folder: &Path) -> Result<()> {
+    if !folder.is_dir() {
+        bail!("{} is not a folder; give the one that holds the source files", folder.display());
+    }
+    Ok(())
+}
+
+pub(super) fn add_sources(recording: &mut Recording, locate: impl Fn(&str) -> PathBuf) {
+    let mut sources = Amendment::of(recording.catalog());
+    sources.read_sources(locate);
     let rows = sources.rows;
     recording.amend(&rows);
-    warnings
 }
 
 /// Lists the kernels that have no listing yet. The warnings say why some still have none.
@@ -96,7 +105,9 @@ pub(super) fn disassemble(recording: &mut Recording) -> Vec<String> {
 }
 
 /// By as much of the end of its path as is there.
-fn find_within(folder: &Path, file: &str) -> Option<PathBuf> {
+pub(super) fn find_within(folder: &Path, file: &str) -> Option<PathBuf> {
     let ends = std::iter::successors(Some(file), |path| Some(path.split_once('/')?.1));
-    ends.filter(|end| !end.starts_with('/')).map(|end| folder.join(end)).find(|path| path.is_file())
+    ends.filter(|end| !end.starts_with('/') && !end.split('/').any(|name| name == ".."))
+        .map(|end| folder.join(end))
+        .find(|path| path.is_file())
 }

@@ -86,7 +86,8 @@ impl StackArguments {
     }
 
     pub(super) fn selection(&self, recording: &Recording, window: Option<Range<i64>>) -> Result<Selection> {
-        let selection = Selection { window, pid: self.pid.map(i64::from), tid: self.tid.map(i64::from) };
+        let selection =
+            Selection { window, pid: self.pid.map(i64::from), tid: self.tid.map(i64::from), tracks: None };
         let (catalog, remedy) = (recording.catalog(), "`report --threads` lists those that it has");
         if let Some(pid) =
             selection.pid.filter(|&pid| !catalog.all::<Process>().any(|process| process.pid == pid))

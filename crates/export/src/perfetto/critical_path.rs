@@ -10,6 +10,9 @@ use lanescope_store::Recording;
 use super::packets::{Packets, Slice, Value};
 use super::span;
 
+/// About 1 GB of memory.
+const MOST_EVENTS: u64 = 20_000_000;
+
 pub(super) fn write(
     recording: &Recording,
     window: Option<Range<i64>>,
@@ -32,7 +35,7 @@ pub(super) fn write(
             &Slice { details, ..span("critical path", piece.name, piece.span.start, duration_ns) },
         )
     };
-    critical_path(recording, window, |piece| {
+    critical_path(recording, window, MOST_EVENTS, |piece| {
         if result.is_ok() {
             result = write(piece);
         }

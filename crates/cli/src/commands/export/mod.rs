@@ -48,6 +48,8 @@ pub(crate) struct Arguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    /// One page of at most 5 MB, with the summary, a flame graph, the hottest kernels and an overview
+    Html,
     /// A timeline for ui.perfetto.dev
     Perfetto,
     /// One stack a line, for flame graphs and speedscope
@@ -83,15 +85,22 @@ const IMPORTED_WEIGHTS: &[WeightName] = &[WeightName::Cpu, WeightName::Gpu, Weig
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     refuse_flags_of_other_formats(arguments);
-    let recording = open(&arguments.path)?;
+    let mut recording = open(&arguments.path)?;
     let (span, frames) = (recording.span_ns(), arguments.stacks.frames());
     let selection = arguments
         .stacks
         .selection(&recording, window(&arguments.path, span.clone(), arguments.from, arguments.to)?)?;
     let output = Output::checked(&arguments.output, &arguments.path, &recording)?;
-    let read =
-        || progress::while_doing("reading the recording", || Profile::read(&recording, &selection, frames));
+    let read = |recording| {
+        progress::while_doing("reading the recording", || Profile::read(recording, &selection, frames))
+    };
     match arguments.format {
+        Format::Html => {
+            let source = super::view::source(&arguments.path, &mut recording, None)?;
+            output.write(|out| {
+                progress::while_doing("reading the recording", || lanescope_viewer::write_html(source, out))
+            })?;
+        }
         Format::Perfetto => {
             let events = perfetto::event_count(&recording);
             // Of a damaged recording, the warnings say more.
@@ -102,7 +111,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             output.write(|out| perfetto::write(&recording, window, frames, out, progress))?;
         }
         Format::Folded => {
-            let profile = read();
+            let profile = read(&recording);
             let weight = weight(
                 arguments,
                 &profile,
@@ -111,7 +120,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             output.write(|out| folded::write(&profile, weight, out))?;
         }
         Format::Pprof => {
-            let (profile, span) = (read(), selection.clip(span));
+            let (profile, span) = (read(&recording), selection.clip(span));
             let weight = weight(
                 arguments,
                 &profile,
@@ -181,10 +190,14 @@ fn refuse_flags_of_other_formats(arguments: &Arguments) {
         _ if is_rocprofs && (is_narrowed || arguments.from.or(arguments.to).is_some()) => {
             "--from, --to, --pid and --tid are not for rocpd and rocprofv3-csv\n"
         }
+        Format::Html if is_narrowed || arguments.from.or(arguments.to).is_some() => {
+            "--from, --to, --pid and --tid are not for html; `lanescope view` can zoom and select\n"
+        }
         Format::Rocprofv3Csv if arguments.output == Path::new("-") => {
             "rocprofv3-csv is several files; give -o a folder\n"
         }
-        Format::Perfetto
+        Format::Html
+        | Format::Perfetto
         | Format::Firefox
         | Format::Csv
         | Format::Parquet

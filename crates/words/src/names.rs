@@ -37,7 +37,7 @@ const COMMON_WORDS: [&str; 25] = [
 const ELEMENT_TYPES: [&str; 4] = ["float", "double", "BFloat16", "Half"];
 
 /// Escapes control characters, and those that reorder text, so that a name cannot steer the terminal.
-pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
+pub fn harmless(text: &str) -> Cow<'_, str> {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_unsafe) {
@@ -47,7 +47,7 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 /// A word as a shell would need it.
-pub(crate) fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,/:@%".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {
         word.into()
@@ -57,12 +57,12 @@ pub(crate) fn quoted(word: &str) -> String {
 }
 
 /// Cuts out the middle, since generated names often differ only at their ends.
-pub(super) fn fit(text: &str, width: usize) -> String {
+pub fn fit(text: &str, width: usize) -> String {
     shorten(text, width, width / 3)
 }
 
 /// Cuts off the end, as of a line of code.
-pub(super) fn cut(text: &str, width: usize) -> String {
+pub fn cut(text: &str, width: usize) -> String {
     shorten(text, width, 0)
 }
 
@@ -82,7 +82,7 @@ fn shorten(text: &str, width: usize, tail: usize) -> String {
 
 /// Drops what says least until a C++ name fits: first parameters and namespaces, then all but the telling
 /// words of the template arguments.
-pub(super) fn short_kernel(name: &str, width: usize) -> String {
+pub fn short_kernel(name: &str, width: usize) -> String {
     let plain = without_qualifiers(&without_groups(name.strip_prefix("void ").unwrap_or(name)));
     let plain = if plain.trim().is_empty() { name } else { plain.trim() };
     let Some((function, arguments)) = plain.split_once('<').filter(|_| plain.width() > width) else {
@@ -112,7 +112,7 @@ pub(super) fn short_kernel(name: &str, width: usize) -> String {
 
 /// Drops what says least until a C++ or Rust function's name fits: parameters, then template arguments, then
 /// the outer namespaces.
-pub(super) fn short_function(name: &str, width: usize) -> String {
+pub fn short_function(name: &str, width: usize) -> String {
     // A class's call operator is a method like any other; a lambda's says nothing.
     let is_call_operator = name.contains("::operator()") && !name.contains("{lambda");
     let plain = without_groups(name);

@@ -1,7 +1,7 @@
 //! The vendors' reasons for a stall, in plain words.
 
 /// One that we do not know is shown as it is.
-pub(super) fn in_words(reason: &str) -> &str {
+pub fn in_words(reason: &str) -> &str {
     match reason {
         // NVIDIA's.
         "long_scoreboard" => "waiting for global or local memory",

@@ -1,0 +1,81 @@
+//! The summary, with `report --json`'s keys and the first rows of its lists.
+
+use std::cmp::Reverse;
+
+use lanescope_analysis::{Summary, base_name};
+use lanescope_words::names::{fit, quoted, short_function, short_kernel};
+use serde_json::{Value, json};
+
+use super::names::SHORT;
+use super::{brief, kernel, top};
+use crate::subject::Subject;
+
+pub(crate) const MOST_ROWS: usize = 1000;
+const MOST_VARIANTS: usize = 20;
+
+pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value {
+    let of_kernel = |name: &str| json!({ "short": short_kernel(name, SHORT), "key": kernel::key(name) });
+    let mut own_lines = Vec::from_iter(&summary.own_lines);
+    own_lines.sort_by_key(|line| Reverse((line.times.gpu_ns, line.times.cpu_ns)));
+    let own_lines = Vec::from_iter(own_lines.into_iter().map(|line| {
+        let (place, times) = (base_name(&line.file).to_owned() + &line.line.map(|line| format!(":{line}")).unwrap_or_default(), line.times);
+        json!({ "place": place, "function": line.function, "cpu_ns": times.cpu_ns, "wait_ns": times.wait_ns, "gpu_ns": times.gpu_ns })
+    }));
+    let mut kernels = top(&summary.kernels, most, |kernel| of_kernel(&kernel.name));
+    for kernel in kernels["rows"].as_array_mut().into_iter().flatten() {
+        kernel["variants"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|variants| variants.truncate(MOST_VARIANTS.min(most)));
+    }
+    // Findings count from the start of the first clock, and the timeline from that of each row's own.
+    let judged_from = summary.verdict.judged.as_ref().map(|judged| {
+        let start = subject.recording().span_ns().start.saturating_add(judged.start_ns);
+        let origins = subject.rows.rows.iter().map(|row| row.origin).filter(|&origin| origin <= start);
+        start.saturating_sub(origins.max().unwrap_or(start))
+    });
+    brief(json!({
+        "command": Vec::from_iter(summary.command.iter().map(|word| quoted(word))).join(" "),
+        "formats": summary.imported.as_ref().map(|imported| &imported.formats),
+        "snapshot": summary.snapshot,
+        "complete": summary.complete,
+        "lost_records": summary.lost_records,
+        "duration_ns": summary.duration_ns,
+        "in_cycles": summary.imported.as_ref().is_some_and(|imported| imported.is_all_in_cycles),
+        "paused_ns": summary.paused_ns,
+        "cpu_ns": lanescope_analysis::sum_of_known(summary.processes.iter().map(|process| process.usage.cpu_ns)),
+        "sampling": summary.sampling,
+        "gpu": summary.gpu,
+        "judged": summary.verdict.judged,
+        "judged_from": judged_from,
+        "steps": summary.verdict.steps,
+        "findings": top(&summary.verdict.findings, usize::MAX, |finding| {
+            json!({ "title": finding.kind.title(), "of_kernel": finding.kernel.as_deref().map(of_kernel) })
+        })["rows"],
+        "warnings": top(&summary.warnings, most, plain),
+        "hints": summary.hints,
+        "gpus": top(&summary.gpus, most, plain),
+        "ranks": top(&summary.job.ranks, most, plain),
+        "kernels": kernels,
+        "measured_kernels": top(&summary.counters.measured_kernels, most, |kernel| {
+            let mut more = of_kernel(&kernel.name);
+            more["units"] = Value::from_iter(kernel.figures.metrics.iter().map(|figure| (&figure.name, &*figure.unit)));
+            more["counters"] = Value::Null;
+            more
+        }),
+        "listed_kernels": kernel::listed(subject, most),
+        "own_lines": top(&own_lines, most, plain),
+        "copies": top(&summary.copies, most, plain),
+        "collectives": top(&summary.collectives, most, plain),
+        "unfinished": top(&summary.unfinished, most, |launches| of_kernel(&launches.name)),
+        "ranges": top(&summary.ranges, most, |range| json!({ "short": fit(&range.name, SHORT) })),
+        "functions": top(&summary.functions, most, |function| json!({ "short": short_function(&function.name, SHORT) })),
+        "waits": top(&summary.waits, most, plain),
+        "calls": top(&summary.calls, most, |call| json!({ "short": short_function(&call.name, SHORT) })),
+        "processes": top(&summary.processes, most, |process| json!({ "threads": process.threads.len() })),
+    }))
+}
+
+fn plain<T>(_: &T) -> Value {
+    Value::Null
+}

@@ -1,0 +1,59 @@
+//! What the page asks.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use crate::timeline::{Row, Rows};
+
+const MOST_PIXELS: i64 = 16_384;
+
+/// The parameters of a URL.
+pub(crate) struct Request(Vec<(String, String)>);
+
+/// Says which parameter is wrong.
+pub(crate) type Refusal = String;
+
+impl Request {
+    pub(crate) fn parse(query: &str) -> Self {
+        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
+    }
+
+    pub(crate) fn number<T: FromStr>(&self, key: &str) -> Result<T, Refusal> {
+        self.text(key)
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| format!("`{key}` must be a whole number"))
+    }
+
+    pub(crate) fn window(&self) -> Result<Range<i64>, Refusal> {
+        let window = self.number("from")?..self.number("to")?;
+        Some(window).filter(|window| !window.is_empty()).ok_or_else(|| "`to` must be after `from`".into())
+    }
+
+    /// The nanoseconds below which events are joined. A power of two, so that it changes seldom in a zoom.
+    pub(crate) fn width(&self) -> Result<i64, Refusal> {
+        Ok(width(&self.window()?, self.number::<i64>("pixels")?.clamp(1, MOST_PIXELS)))
+    }
+
+    /// Numbers and runs of them, as in `3,5-9`. With no such parameter, all rows.
+    pub(crate) fn rows<'a>(&self, all: &'a Rows) -> Result<Vec<(usize, &'a Row)>, Refusal> {
+        let Some(list) = self.text("rows") else { return Ok(all.rows.iter().enumerate().collect()) };
+        let mut is_chosen = vec![false; all.rows.len()];
+        for run in list.split(',').filter(|run| !run.is_empty()) {
+            let (first, last) = run.split_once('-').unwrap_or((run, run));
+            let run = first.parse::<usize>().ok().zip(last.parse().ok());
+            run.and_then(|(first, last)| is_chosen.get_mut(first..=last))
+                .ok_or("this recording has no such row")?
+                .fill(true);
+        }
+        Ok(all.rows.iter().enumerate().filter(|&(number, _)| is_chosen[number]).collect())
+    }
+}
+
+/// Between 1.5 and 3 pixels.
+pub(crate) fn width(window: &Range<i64>, pixels: i64) -> i64 {
+    1 << (window.end.saturating_sub(window.start).saturating_mul(3) / pixels).max(1).ilog2()
+}

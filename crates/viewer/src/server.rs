@@ -1,0 +1,191 @@
+//! Serves the page and its answers on loopback, to whoever has the token.
+
+use std::borrow::Cow;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Builder;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::answers::{self, changes, event, flame, kernel, path, picture, scan};
+use crate::http::{self, Head, Response};
+use crate::page;
+use crate::request::{Refusal, Request};
+use crate::subject::{Source, Subject};
+use crate::threads::{lock, lower_priority};
+
+/// A browser opens six.
+const MOST_CONNECTIONS: usize = 256;
+/// What has not been read by then is left to the page's next question, for which it can wait longer.
+const PROMPT: Duration = Duration::from_millis(35);
+const PATIENT: Duration = Duration::from_millis(250);
+
+pub struct Server {
+    listener: TcpListener,
+    token: String,
+}
+
+struct Site {
+    token: String,
+    page: String,
+    subjects: Vec<Subject>,
+    changes: OnceLock<Value>,
+}
+
+impl Server {
+    /// With port 0, any that is free.
+    pub fn listen(port: u16) -> io::Result<Self> {
+        let mut token = [0; 16];
+        getrandom::fill(&mut token).map_err(|error| io::Error::other(error.to_string()))?;
+        let token = format!("{:032x}", u128::from_ne_bytes(token));
+        Ok(Self { listener: TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, token })
+    }
+
+    pub fn port(&self) -> io::Result<u16> {
+        Ok(self.listener.local_addr()?.port())
+    }
+
+    pub fn url(&self) -> io::Result<String> {
+        Ok(format!("http://127.0.0.1:{}/?token={}", self.port()?, self.token))
+    }
+
+    /// It never returns.
+    pub fn serve(self, sources: Vec<Source>) {
+        let subjects = sources.into_iter().map(|source| Subject::new(source).with_cache()).collect();
+        let site = Site { token: self.token, page: page::with(None), subjects, changes: OnceLock::new() };
+        let connections = AtomicUsize::new(0);
+        std::thread::scope(|scope| {
+            let _ = Builder::new().spawn_scoped(scope, || site.prepare());
+            for stream in self.listener.incoming() {
+                let Ok(stream) = stream else {
+                    // Descriptors have run out, until some connection ends.
+                    std::thread::sleep(PATIENT);
+                    continue;
+                };
+                let (site, connections) = (&site, &connections);
+                let converse = move || {
+                    let _ = http::converse(&stream, |head| site.respond(head));
+                    connections.fetch_sub(1, Relaxed);
+                };
+                if connections.fetch_add(1, Relaxed) >= MOST_CONNECTIONS
+                    || Builder::new().spawn_scoped(scope, converse).is_err()
+                {
+                    connections.fetch_sub(1, Relaxed);
+                }
+            }
+        });
+    }
+}
+
+/// Any port will do, as a tunnel may have another. A page that has rebound its own name to us still sends that name.
+fn is_loopback(host: &str) -> bool {
+    let name =
+        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    ["127.0.0.1", "localhost", "[::1]"].iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// Its time says nothing of how much of the token was right.
+fn is_same_secret(given: &str, token: &str) -> bool {
+    let differences =
+        given.bytes().zip(token.bytes()).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b)));
+    given.len() == token.len() && differences == 0
+}
+
+/// Pictures are drawn at once, and all else gives way to them.
+fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let joined = std::thread::scope(|scope| {
+        let lowered = || {
+            lower_priority();
+            work()
+        };
+        scope.spawn(lowered).join()
+    });
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl Site {
+    fn prepare(&self) {
+        self.subjects.iter().for_each(Subject::digest_timeline);
+        lower_priority();
+        self.subjects.iter().for_each(|subject| _ = subject.summary());
+    }
+
+    fn respond(&self, head: &Head) -> Response<'_> {
+        let (request, status) = (Request::parse(head.query), "200 OK");
+        if !is_loopback(head.host) {
+            return Response::refusal(
+                "403 Forbidden",
+                "The viewer answers only as localhost. From another machine, use `ssh -L`.",
+            );
+        }
+        if !is_same_secret(request.text("token").unwrap_or_default(), &self.token) {
+            return Response::refusal(
+                "403 Forbidden",
+                "The token is missing or wrong. Open the address that `lanescope view` printed.",
+            );
+        }
+        if head.path == "/" {
+            return Response { status, kind: "text/html", body: self.page.as_bytes().into() };
+        }
+        match catch_unwind(AssertUnwindSafe(|| self.answer(head.path, &request))) {
+            Ok(Ok(Some(body))) => Response { status, kind: "application/json", body },
+            Ok(Ok(None)) => Response::refusal("404 Not Found", "The viewer has no such page."),
+            Ok(Err(refusal)) => Response::refusal("400 Bad Request", &refusal),
+            Err(_) => Response::refusal(
+                "500 Internal Server Error",
+                "lanescope has a bug here; its terminal says where.",
+            ),
+        }
+    }
+
+    fn answer(&self, question: &str, request: &Request) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
+        let side = || {
+            self.subjects.get(request.number::<usize>("side")?).ok_or(Refusal::from("there is no such side"))
+        };
+        let value = match question {
+            "/opening" => answers::opening(&self.subjects),
+            "/picture" => {
+                let patience = if request.text("patient").is_some() { PATIENT } else { PROMPT };
+                let (subject, deadline) = (side()?, Some(Instant::now() + patience));
+                let lanes = request.number("lanes")?;
+                let picture = picture::answer(
+                    subject,
+                    &request.rows(&subject.rows)?,
+                    &request.window()?,
+                    request.width()?,
+                    lanes,
+                    deadline,
+                );
+                return Ok(Some(serde_json::to_vec(&picture).map_err(|error| error.to_string())?.into()));
+            }
+            "/event" => event::answer(side()?, request)?,
+            "/summary" => return in_background(|| Ok(Some(side()?.summary().into()))),
+            "/flame" if request.text("from").is_none() => {
+                return in_background(|| Ok(Some(side()?.whole_flame().into())));
+            }
+            "/flame" => in_background(|| flame::of_area(side()?, request))?,
+            "/curves" => in_background(|| Ok::<_, Refusal>(picture::await_curves(side()?)))?,
+            "/path" => in_background(|| {
+                Ok::<_, Refusal>(path::answer(side()?, &request.window()?, request.width()?))
+            })?,
+            "/statistics" => in_background(|| scan::statistics(side()?, request))?,
+            "/search" => in_background(|| scan::search(side()?, request))?,
+            "/kernel" => in_background(|| kernel::answer(side()?, request))?,
+            "/changes" => {
+                let [a, b] = &self.subjects[..] else { return Err("there is only one recording".into()) };
+                let compare = || {
+                    let _turn = lock(&a.turn);
+                    changes::answer(a, b)
+                };
+                in_background(|| self.changes.get_or_init(compare).clone())
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(value.to_string().into_bytes().into()))
+    }
+}

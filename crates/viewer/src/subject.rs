@@ -1,0 +1,118 @@
+//! A recording that is being looked at, with what has been worked out of it.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use lanescope_analysis::{Launcher, Summary};
+use lanescope_store::Recording;
+use rustc_hash::FxHashMap;
+
+use crate::answers::{Path, flame, summary};
+use crate::cache::{self, Cache};
+use crate::timeline::{Rows, Series, Timeline};
+
+/// From here on a summary takes seconds: the page opens on the timeline, and what is worked out is cached.
+const LARGE_EVENTS: u64 = 2_000_000;
+
+/// What the command has opened.
+pub struct Source {
+    /// As the user gave it.
+    pub name: String,
+    pub recording: Arc<Recording>,
+    /// The same as `report`'s, which has a quicker way for a large job.
+    pub summarize: Box<dyn Fn() -> Summary + Send + Sync>,
+    /// Why some kernels have no listing.
+    pub warnings: Vec<String>,
+}
+
+pub(crate) struct Subject {
+    pub(crate) source: Source,
+    pub(crate) timeline: Timeline,
+    pub(crate) rows: Rows,
+    pub(crate) series: OnceLock<Series>,
+    pub(crate) launchers: OnceLock<FxHashMap<String, Vec<Launcher>>>,
+    /// The last that was asked for.
+    pub(crate) path: Mutex<Option<Path>>,
+    /// An analysis may take hundreds of megabytes, so they take turns.
+    pub(crate) turn: Mutex<()>,
+    summary: OnceLock<Vec<u8>>,
+    flame: OnceLock<Vec<u8>>,
+    cache: Option<Cache>,
+}
+
+impl Subject {
+    pub(crate) fn new(source: Source) -> Self {
+        let timeline = Timeline::of(source.recording.clone());
+        let rows = Rows::of(&source.recording, &timeline.blocks);
+        let (series, launchers, path, turn, summary, flame) = Default::default();
+        Self { source, timeline, rows, series, launchers, path, turn, summary, flame, cache: None }
+    }
+
+    /// Takes up what an earlier opening has left, before any request.
+    pub(crate) fn with_cache(self) -> Self {
+        let cache = self.is_large().then(|| Cache::of(self.recording())).flatten();
+        let load = |name| cache.as_ref()?.load(name);
+        let digests = load("timeline").and_then(|bytes| cache::decode(&bytes));
+        for (place, digest) in self.timeline.digests.iter().zip(digests.unwrap_or_default()) {
+            place.get_or_init(|| digest);
+        }
+        let [summary, flame] =
+            ["summary", "flame"].map(|name| load(name).map_or_else(OnceLock::new, OnceLock::from));
+        Self { cache, summary, flame, ..self }
+    }
+
+    pub(crate) fn recording(&self) -> &Recording {
+        &self.source.recording
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.timeline.event_count() >= LARGE_EVENTS
+    }
+
+    pub(crate) fn has_summary(&self) -> bool {
+        self.summary.get().is_some()
+    }
+
+    pub(crate) fn digest_timeline(&self) {
+        let digests = || self.timeline.digests.iter().map(OnceLock::get);
+        if digests().any(|digest| digest.is_none()) {
+            self.timeline.digest_all();
+            self.save("timeline", &cache::encode(digests().flatten()));
+        }
+    }
+
+    pub(crate) fn series(&self) -> &Series {
+        self.series.get_or_init(|| Series::read(self.recording()))
+    }
+
+    pub(crate) fn summary(&self) -> &[u8] {
+        self.once(&self.summary, "summary", || {
+            summary::answer(self, &(self.source.summarize)(), summary::MOST_ROWS)
+        })
+    }
+
+    pub(crate) fn whole_flame(&self) -> &[u8] {
+        self.once(&self.flame, "flame", || flame::of_whole(self).answer(flame::MOST_NODES))
+    }
+
+    fn once<'a>(
+        &self,
+        place: &'a OnceLock<Vec<u8>>,
+        name: &str,
+        answer: impl FnOnce() -> serde_json::Value,
+    ) -> &'a [u8] {
+        place.get_or_init(|| {
+            let _turn = crate::threads::lock(&self.turn);
+            let json = answer().to_string().into_bytes();
+            self.save(name, &json);
+            json
+        })
+    }
+
+    /// A file that was unreadable just now may be readable next time.
+    fn save(&self, name: &str, bytes: &[u8]) {
+        self.cache
+            .as_ref()
+            .filter(|_| self.recording().damage().is_empty())
+            .inspect(|cache| cache.save(name, bytes));
+    }
+}
