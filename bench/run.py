@@ -16,10 +16,11 @@ from gpu_suites import SUITES as GPU_SUITES
 from harness import ROOT, has_gpu
 from import_suites import SUITES as IMPORT_SUITES
 from job_suites import SUITES as JOB_SUITES
+from view_suites import SUITES as VIEW_SUITES
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in CPU_SUITES + GPU_SUITES + IMPORT_SUITES + JOB_SUITES}
+    suites = {suite.__name__: suite for suite in CPU_SUITES + GPU_SUITES + IMPORT_SUITES + JOB_SUITES + VIEW_SUITES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "suite", nargs="*", help=f"any of {', '.join(suites)}; by default those for the CPU and any GPU"

@@ -169,6 +169,9 @@ class Profile:
             raise Error("there is no recording yet; leave the `with` block, or take enough steps for the schedule")
         return self.recordings[-1]
 
+    def _repr_html_(self) -> str | None:
+        return self.recordings[-1]._repr_html_() if self.recordings else None
+
     def summary(self, top: int = 5) -> str:
         return self.recording.summary(top)
 

@@ -1,5 +1,6 @@
 """Reads a recording."""
 
+import html
 import importlib
 import json
 import os
@@ -41,6 +42,11 @@ class Recording:
     def __repr__(self) -> str:
         return f"<lanescope.Recording {self.path}>"
 
+    def _repr_html_(self) -> str:
+        """For notebooks. In a sandbox, the page can reach nothing of the notebook's."""
+        page = html.escape(run("export", self.path, "--format=html", "--output=-").decode())
+        return f'<iframe sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0" srcdoc="{page}"></iframe>'
+
     def summary(self, top: int = 5) -> str:
         """The text of `lanescope report`, with `top` rows in each table."""
         return run("report", self.path, f"--top={top}").decode()
@@ -62,7 +68,7 @@ class Recording:
         return Table(self, name)
 
     def export(self, format: str, path: str | os.PathLike[str]) -> None:
-        """As `lanescope export` does: `perfetto`, `folded`, `pprof` and so on."""
+        """As `lanescope export` does: `html`, `perfetto`, `folded`, `pprof` and so on."""
         run("export", self.path, f"--format={format}", f"--output={os.path.abspath(path)}")
 
 

@@ -1,5 +1,6 @@
 //! Keeps what took long to work out of a large recording, in the user's cache folder. Any of it may be deleted.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bytemuck::Pod;
-use lanescope_store::{Recording, digest};
+use lanescope_store::{PartInfo, digest};
 
 use crate::timeline::{Digest, Level};
 
@@ -18,17 +19,15 @@ pub(crate) struct Cache(PathBuf);
 
 impl Cache {
     /// `None` for a recording that may still change.
-    pub(crate) fn of(recording: &Recording) -> Option<Self> {
+    pub(crate) fn of(parts: &BTreeMap<u32, PartInfo>) -> Option<Self> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let all = variable("XDG_CACHE_HOME")
             .or_else(|| Some(variable("HOME")?.join(".cache")))?
             .join("lanescope/views");
         // The parts have their tables' checksums. Another build of ours may work things out otherwise.
         let own = fs::metadata("/proc/self/exe").ok()?;
-        let identity =
-            serde_json::to_vec(&(recording.parts(), own.size(), own.mtime(), own.mtime_nsec())).ok()?;
-        let is_settled =
-            recording.parts().values().all(|part| part.tables.is_some()) && recording.damage().is_empty();
+        let identity = serde_json::to_vec(&(parts, own.size(), own.mtime(), own.mtime_nsec())).ok()?;
+        let is_settled = parts.values().all(|part| part.tables.is_some());
         let folder = is_settled.then(|| all.join(digest(&identity)))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
         let _ = fs::File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));

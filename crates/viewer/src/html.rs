@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use crate::answers::{self, flame, kernel, path, picture, summary};
 use crate::page;
 use crate::request::width;
-use crate::subject::{Source, Subject};
+use crate::source::Source;
+use crate::subject::Subject;
 use crate::timeline::MOST_LANES;
 
 const MOST_BYTES: usize = 5_000_000;
@@ -22,7 +23,7 @@ const PIXELS: i64 = 6_000;
 
 pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
     let subject = Subject::new(source);
-    let (report, profile) = ((subject.source.summarize)(), flame::of_whole(&subject));
+    let (report, profile) = ((subject.source.summarize)(subject.recording()), flame::of_whole(&subject));
     let (listings, whole) = (kernel::Listings::of(&subject, None), 0..subject.rows.duration.max(1));
     subject.series();
     for halvings in 0..=TABLE_ROWS.ilog2() {
@@ -38,7 +39,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
             (kernel::key(name), listings.answer(name, instructions))
         });
         let answers = json!({
-            "opening": answers::excerpt(&subject, &rows),
+            "opening": answers::opening(vec![answers::side(&subject, &subject, &rows)]),
             "summary": summary::answer(&subject, &report, TABLE_ROWS >> halvings),
             "flame": profile.answer(FLAME_NODES >> halvings),
             "picture": picture::answer(&subject, &rows, &whole, width, lanes, None),

@@ -10,10 +10,12 @@ mod http;
 mod page;
 mod request;
 mod server;
+mod side;
+mod source;
 mod subject;
 mod threads;
 mod timeline;
 
 pub use html::write_html;
 pub use server::Server;
-pub use subject::Source;
+pub use source::{FIRST_RANKS, Job, Source};

@@ -38,19 +38,22 @@ impl Request {
         Ok(width(&self.window()?, self.number::<i64>("pixels")?.clamp(1, MOST_PIXELS)))
     }
 
-    /// Numbers and runs of them, as in `3,5-9`. With no such parameter, all rows.
+    /// With no such parameter, all of them.
     pub(crate) fn rows<'a>(&self, all: &'a Rows) -> Result<Vec<(usize, &'a Row)>, Refusal> {
         let Some(list) = self.text("rows") else { return Ok(all.rows.iter().enumerate().collect()) };
-        let mut is_chosen = vec![false; all.rows.len()];
-        for run in list.split(',').filter(|run| !run.is_empty()) {
-            let (first, last) = run.split_once('-').unwrap_or((run, run));
-            let run = first.parse::<usize>().ok().zip(last.parse().ok());
-            run.and_then(|(first, last)| is_chosen.get_mut(first..=last))
-                .ok_or("this recording has no such row")?
-                .fill(true);
-        }
-        Ok(all.rows.iter().enumerate().filter(|&(number, _)| is_chosen[number]).collect())
+        let chosen = numbers(list, all.rows.len()).ok_or("this recording has no such row")?;
+        Ok(chosen.into_iter().map(|number| (number, &all.rows[number])).collect())
     }
+}
+
+/// From a list such as `3,5-9`, in order. All must be below `limit`.
+pub(crate) fn numbers(list: &str, limit: usize) -> Option<Vec<usize>> {
+    let mut is_chosen = vec![false; limit];
+    for run in list.split(',').filter(|run| !run.is_empty()) {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        is_chosen.get_mut(first.trim().parse::<usize>().ok()?..=last.trim().parse().ok()?)?.fill(true);
+    }
+    Some((0..limit).filter(|&number| is_chosen[number]).collect())
 }
 
 /// Between 1.5 and 3 pixels.

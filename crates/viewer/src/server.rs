@@ -1,23 +1,20 @@
 //! Serves the page and its answers on loopback, to whoever has the token.
 
-use std::borrow::Cow;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 use crate::answers::{self, changes, event, flame, kernel, path, picture, scan};
 use crate::http::{self, Head, Response};
 use crate::page;
 use crate::request::{Refusal, Request};
-use crate::subject::{Source, Subject};
-use crate::threads::{lock, lower_priority};
+use crate::side::Side;
+use crate::source::Source;
+use crate::threads::lower_priority;
 
 /// A browser opens six.
 const MOST_CONNECTIONS: usize = 256;
@@ -33,8 +30,7 @@ pub struct Server {
 struct Site {
     token: String,
     page: String,
-    subjects: Vec<Subject>,
-    changes: OnceLock<Value>,
+    sides: Vec<Side>,
 }
 
 impl Server {
@@ -56,8 +52,11 @@ impl Server {
 
     /// It never returns.
     pub fn serve(self, sources: Vec<Source>) {
-        let subjects = sources.into_iter().map(|source| Subject::new(source).with_cache()).collect();
-        let site = Site { token: self.token, page: page::with(None), subjects, changes: OnceLock::new() };
+        let site = Site {
+            token: self.token,
+            page: page::with(None),
+            sides: sources.into_iter().map(Side::of).collect(),
+        };
         let connections = AtomicUsize::new(0);
         std::thread::scope(|scope| {
             let _ = Builder::new().spawn_scoped(scope, || site.prepare());
@@ -110,9 +109,9 @@ fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 impl Site {
     fn prepare(&self) {
-        self.subjects.iter().for_each(Subject::digest_timeline);
+        self.sides.iter().for_each(|side| side.first.digest_timeline());
         lower_priority();
-        self.subjects.iter().for_each(|subject| _ = subject.summary());
+        self.sides.iter().for_each(|side| _ = side.first.summary());
     }
 
     fn respond(&self, head: &Head) -> Response<'_> {
@@ -133,7 +132,7 @@ impl Site {
             return Response { status, kind: "text/html", body: self.page.as_bytes().into() };
         }
         match catch_unwind(AssertUnwindSafe(|| self.answer(head.path, &request))) {
-            Ok(Ok(Some(body))) => Response { status, kind: "application/json", body },
+            Ok(Ok(Some(body))) => Response { status, kind: "application/json", body: body.into() },
             Ok(Ok(None)) => Response::refusal("404 Not Found", "The viewer has no such page."),
             Ok(Err(refusal)) => Response::refusal("400 Bad Request", &refusal),
             Err(_) => Response::refusal(
@@ -143,49 +142,54 @@ impl Site {
         }
     }
 
-    fn answer(&self, question: &str, request: &Request) -> Result<Option<Cow<'_, [u8]>>, Refusal> {
-        let side = || {
-            self.subjects.get(request.number::<usize>("side")?).ok_or(Refusal::from("there is no such side"))
-        };
+    fn answer(&self, question: &str, request: &Request) -> Result<Option<Vec<u8>>, Refusal> {
+        let side =
+            || self.sides.get(request.number::<usize>("side")?).ok_or(Refusal::from("there is no such side"));
+        let subject = || side()?.chosen_by(request);
         let value = match question {
-            "/opening" => answers::opening(&self.subjects),
+            "/opening" => {
+                let describe = |side: &Side| {
+                    let subject = side.chosen_by(request)?;
+                    Ok(answers::side(
+                        &side.first,
+                        &subject,
+                        &Vec::from_iter(subject.rows.rows.iter().enumerate()),
+                    ))
+                };
+                answers::opening(self.sides.iter().map(describe).collect::<Result<_, Refusal>>()?)
+            }
             "/picture" => {
-                let patience = if request.text("patient").is_some() { PATIENT } else { PROMPT };
-                let (subject, deadline) = (side()?, Some(Instant::now() + patience));
-                let lanes = request.number("lanes")?;
+                let (subject, patience) =
+                    (subject()?, if request.text("patient").is_some() { PATIENT } else { PROMPT });
+                let (rows, deadline) = (request.rows(&subject.rows)?, Some(Instant::now() + patience));
                 let picture = picture::answer(
-                    subject,
-                    &request.rows(&subject.rows)?,
+                    &subject,
+                    &rows,
                     &request.window()?,
                     request.width()?,
-                    lanes,
+                    request.number("lanes")?,
                     deadline,
                 );
-                return Ok(Some(serde_json::to_vec(&picture).map_err(|error| error.to_string())?.into()));
+                return serde_json::to_vec(&picture).map(Some).map_err(|error| error.to_string());
             }
-            "/event" => event::answer(side()?, request)?,
-            "/summary" => return in_background(|| Ok(Some(side()?.summary().into()))),
+            "/event" => event::answer(&*subject()?, request)?,
+            "/summary" => return in_background(|| Ok(Some(side()?.first.summary().into()))),
             "/flame" if request.text("from").is_none() => {
-                return in_background(|| Ok(Some(side()?.whole_flame().into())));
+                return in_background(|| Ok(Some(subject()?.whole_flame().into())));
             }
-            "/flame" => in_background(|| flame::of_area(side()?, request))?,
-            "/curves" => in_background(|| Ok::<_, Refusal>(picture::await_curves(side()?)))?,
-            "/path" => in_background(|| {
-                Ok::<_, Refusal>(path::answer(side()?, &request.window()?, request.width()?))
-            })?,
-            "/statistics" => in_background(|| scan::statistics(side()?, request))?,
-            "/search" => in_background(|| scan::search(side()?, request))?,
-            "/kernel" => in_background(|| kernel::answer(side()?, request))?,
+            "/flame" => in_background(|| flame::of_area(&*subject()?, request))?,
+            "/curves" => in_background(|| subject().map(|subject| picture::await_curves(&subject)))?,
+            "/path" => in_background(|| path::of_request(&*subject()?, request))?,
+            "/statistics" => in_background(|| scan::statistics(&*subject()?, request))?,
+            "/search" => in_background(|| scan::search(&*subject()?, request))?,
+            "/kernel" => in_background(|| kernel::answer(&*subject()?, request))?,
             "/changes" => {
-                let [a, b] = &self.subjects[..] else { return Err("there is only one recording".into()) };
-                let compare = || {
-                    let _turn = lock(&a.turn);
-                    changes::answer(a, b)
-                };
-                in_background(|| self.changes.get_or_init(compare).clone())
+                let [a, b] = &self.sides[..] else { return Err("there is only one recording".into()) };
+                let (a, b) = (a.chosen_by(request)?, b.chosen_by(request)?);
+                in_background(|| changes::answer(&a, &b))
             }
             _ => return Ok(None),
         };
-        Ok(Some(value.to_string().into_bytes().into()))
+        Ok(Some(value.to_string().into_bytes()))
     }
 }

@@ -1,28 +1,18 @@
 //! A recording that is being looked at, with what has been worked out of it.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
-use lanescope_analysis::{Launcher, Summary};
+use lanescope_analysis::Launcher;
 use lanescope_store::Recording;
 use rustc_hash::FxHashMap;
 
 use crate::answers::{Path, flame, summary};
 use crate::cache::{self, Cache};
+use crate::source::Source;
 use crate::timeline::{Rows, Series, Timeline};
 
 /// From here on a summary takes seconds: the page opens on the timeline, and what is worked out is cached.
 const LARGE_EVENTS: u64 = 2_000_000;
-
-/// What the command has opened.
-pub struct Source {
-    /// As the user gave it.
-    pub name: String,
-    pub recording: Arc<Recording>,
-    /// The same as `report`'s, which has a quicker way for a large job.
-    pub summarize: Box<dyn Fn() -> Summary + Send + Sync>,
-    /// Why some kernels have no listing.
-    pub warnings: Vec<String>,
-}
 
 pub(crate) struct Subject {
     pub(crate) source: Source,
@@ -49,7 +39,10 @@ impl Subject {
 
     /// Takes up what an earlier opening has left, before any request.
     pub(crate) fn with_cache(self) -> Self {
-        let cache = self.is_large().then(|| Cache::of(self.recording())).flatten();
+        let parts = self.source.job.as_ref().map_or(self.recording().parts(), |job| &job.parts);
+        let is_worth_it =
+            (self.is_large() || self.source.job.is_some()) && self.recording().damage().is_empty();
+        let cache = is_worth_it.then(|| Cache::of(parts)).flatten();
         let load = |name| cache.as_ref()?.load(name);
         let digests = load("timeline").and_then(|bytes| cache::decode(&bytes));
         for (place, digest) in self.timeline.digests.iter().zip(digests.unwrap_or_default()) {
@@ -68,8 +61,8 @@ impl Subject {
         self.timeline.event_count() >= LARGE_EVENTS
     }
 
-    pub(crate) fn has_summary(&self) -> bool {
-        self.summary.get().is_some()
+    pub(crate) fn summary_takes_long(&self) -> bool {
+        self.summary.get().is_none() && (self.is_large() || self.source.job.is_some())
     }
 
     pub(crate) fn digest_timeline(&self) {
@@ -86,7 +79,7 @@ impl Subject {
 
     pub(crate) fn summary(&self) -> &[u8] {
         self.once(&self.summary, "summary", || {
-            summary::answer(self, &(self.source.summarize)(), summary::MOST_ROWS)
+            summary::answer(self, &(self.source.summarize)(self.recording()), summary::MOST_ROWS)
         })
     }
 

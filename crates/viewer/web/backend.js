@@ -4,14 +4,15 @@
 
 /** @type {(Answers & { kernels: Record<string, Answers["kernel"]> }) | null} */
 const enclosed = JSON.parse(document.getElementById("answers")?.textContent ?? "null");
-const token = new URLSearchParams(location.search).get("token") ?? "";
+/** The token, and a large job's ranks. */
+const always = Object.fromEntries(new URLSearchParams(location.search));
 
 export const isExport = enclosed !== null;
 
 /** @type {<Q extends keyof Answers>(question: Q, parameters?: Record<string, string | number>, signal?: AbortSignal) => Promise<Answers[Q]>} */
 export const ask = async (question, parameters = {}, signal = undefined) => {
   if (enclosed) return { ...enclosed, kernel: enclosed.kernels[parameters.key] ?? null }[question];
-  const pairs = Object.entries({ ...parameters, token }).map(([key, value]) => [key, String(value)]);
+  const pairs = Object.entries({ ...always, ...parameters }).map(([key, value]) => [key, String(value)]);
   const response = await fetch(`${question}?${new URLSearchParams(pairs)}`, { signal }).catch((error) => {
     throw signal?.aborted
       ? error
@@ -33,7 +34,10 @@ export const summaryOf = (side) => {
 };
 
 /** @type {Opening} */
-export const opening = await ask("opening");
+export const opening = await ask("opening").catch((error) => {
+  document.body.append(error.message);
+  throw error;
+});
 
 /** @type {Side[]} */
 export const sides = opening.sides.map((side, number) => ({ ...side, number }));

@@ -37,10 +37,18 @@ const HUES = new Map([
   ["unfinished", [0, 0, 80]],
 ]);
 
-/** A name keeps its colour in every view and recording. Waits and the like are grey. @type {(kind: string, name: string) => string} */
-export const colourOf = (kind, name) => {
+/** A name keeps its colour in every view and recording. Waits and the like are grey. @type {(kind: string, name: string) => number[]} */
+export const redGreenBlue = (kind, name) => {
   const [[middle, spread, saturation], hash] = [HUES.get(kind) ?? [220, 0, 8], hashOf(name)];
-  const hue = middle + spread * ((hash % 201) / 100 - 1);
-  const lightness = (isDark() ? 30 : 68) + ((hash >>> 8) % 11);
-  return `hsl(${hue.toFixed()} ${isDark() ? saturation - 10 : saturation}% ${lightness}%)`;
+  const hue = middle + spread * ((hash % 201) / 100 - 1) + 360;
+  // Samples are too thin to be seen in a pale colour, and have no text on them.
+  const lightness = ((kind.endsWith("sample") ? 45 : isDark() ? 30 : 68) + ((hash >>> 8) % 11)) / 100;
+  const reach = ((isDark() ? saturation - 6 : saturation) / 100) * Math.min(lightness, 1 - lightness);
+  return [0, 8, 4].map((channel) => {
+    const turn = (channel + hue / 30) % 12;
+    return Math.round(255 * (lightness - reach * Math.max(-1, Math.min(turn - 3, 9 - turn, 1))));
+  });
 };
+
+/** @type {(kind: string, name: string) => string} */
+export const colourOf = (kind, name) => `rgb(${redGreenBlue(kind, name).join(" ")})`;

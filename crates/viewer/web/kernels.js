@@ -33,6 +33,9 @@ const entriesOf = (summary) => {
   return entries;
 };
 
+/** A run that reads counters counts the launches, and does not time them. @type {(entry: Entry) => Maybe} */
+const launchesOf = ({ measured }) => measured.reduce((sum, { launches }) => sum + (launches ?? 0), 0) || null;
+
 /** @type {(summary: Summary, entries: Entry[]) => Child} */
 const kernelTable = (summary, entries) => {
   const text = get("filter")?.toLowerCase() ?? "";
@@ -47,7 +50,7 @@ const kernelTable = (summary, entries) => {
           (row) => row.name,
           (row) => link(toKernel(row.key), row.short),
         ),
-        figure("count", (row) => row.timed?.count, count),
+        figure("count", (row) => row.timed?.count ?? launchesOf(row), count),
         figure("total", (row) => row.timed?.total_ns, duration),
         shareOf((row) => row.timed?.total_ns, summary.gpu.kernel_ns),
         figure("median", (row) => row.timed?.median_ns, duration),

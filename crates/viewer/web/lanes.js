@@ -24,6 +24,7 @@ const maskPicture = (mask, width) => {
 /** @type {(title: string, tally: Tally, lanes: number | null) => HTMLElement} */
 export const tallyCard = (title, tally, lanes) => {
   const { stalls = [], masks = [], samples, sectors, least_sectors } = tally;
+  const notable = stalls.filter(([, times]) => times >= (samples ?? 0) / 1000);
   const width = lanes ?? (masks.some(([mask]) => BigInt(mask) >> 32n) ? 64 : 32);
   /** @type {(part: number, whole: number, what: Node | string) => HTMLElement} */
   const line = (part, whole, what) => el("div", { class: "share" }, bar(part / whole, percent(part, whole)), what);
@@ -43,8 +44,8 @@ export const tallyCard = (title, tally, lanes) => {
         ["sectors", Boolean(sectors) && `${count(sectors)}, where ${count(least_sectors)} would do`],
       ]),
     ),
-    stalls.length > 0 &&
-      el("div", {}, el("h3", {}, "Stalls"), ...stalls.map(([why, times]) => line(times, samples ?? 0, why))),
+    notable.length > 0 &&
+      el("div", {}, el("h3", {}, "Stalls"), ...notable.map(([why, times]) => line(times, samples ?? 0, why))),
     masks.length > 0 &&
       el(
         "div",

@@ -60,6 +60,8 @@ export const listingView = (listing) => {
     share(tally) > 0 && bar(share(tally), percent(share(tally), 1)),
     tally?.mean_lanes?.toFixed(1),
   ];
+  /** @type {(it: Instruction) => boolean} */
+  const isAwaited = (it) => (it.awaited ?? 0) >= HOT_SHARE * (whole[measure] || 1);
   const [hottest] = instructions.toSorted((a, b) => share(b.tally) - share(a.tally));
   const headings = [measure === "hits" ? "executed" : measure, whole.mean_lanes == null ? "" : "lanes"];
   const node = el("div", { class: "listing" });
@@ -92,7 +94,7 @@ export const listingView = (listing) => {
   /** @type {(line: number, chosen: Instruction | undefined) => HTMLElement} */
   const machineCode = (line, chosen) => {
     const showsAll = instructions.length <= SHORT_LISTING || get("listing") === "all";
-    const isHot = instructions.map((it) => share(it.tally) >= HOT_SHARE || it === chosen || Boolean(it.awaited));
+    const isHot = instructions.map((it) => share(it.tally) >= HOT_SHARE || it === chosen || isAwaited(it));
     const [rows, shown] = [/** @type {HTMLElement[]} */ ([]), { last: -1 }];
     instructions.forEach((it, at) => {
       if (!showsAll && !isHot.slice(Math.max(0, at - NEIGHBOURS), at + NEIGHBOURS + 1).includes(true)) return;
@@ -101,7 +103,7 @@ export const listingView = (listing) => {
       const remarks = [
         share(it.tally) >= HOT_SHARE && it.tally.stalls?.[0][0],
         share(it.tally) >= HOT_SHARE && it.waits_for != null && `needs the load at ${hex(it.waits_for)}`,
-        it.awaited && `awaited for ${count(it.awaited)} ${measure}`,
+        isAwaited(it) && `awaited for ${count(it.awaited)} ${measure}`,
       ];
       const cells = [
         ...figures(it.tally),
@@ -140,7 +142,7 @@ export const listingView = (listing) => {
             "aria-pressed": String(showsAll),
           }),
       ),
-      tally && tallyCard(title, tally, listing.resources.lanes),
+      tally && whole[measure] ? tallyCard(title, tally, listing.resources.lanes) : null,
     );
     for (const [at, pane] of [...node.querySelectorAll(".code")].entries()) reveal(pane, tops[at] ?? 0);
     if (hadFocus)

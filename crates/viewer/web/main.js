@@ -1,7 +1,7 @@
 // The frame of the page: its tabs, its theme, and a pane for each recording.
 
 /** @import { MakePane, Pane } from "./types" */
-import { opening, sides } from "./backend.js";
+import { ask, isExport, opening, sides } from "./backend.js";
 import { changesPane } from "./changes.js";
 import { isDark } from "./colours.js";
 import { button, el, put, showTip } from "./dom.js";
@@ -21,7 +21,7 @@ const TABS = new Map([
 if (sides.length > 1) TABS.set("changes", ["Changes", null]);
 
 // A large recording's summary takes a while, and its timeline does not.
-const firstTab = sides.some((side) => side.is_large && !side.has_summary) ? "timeline" : "summary";
+const firstTab = sides.some((side) => side.summary_takes_long) ? "timeline" : "summary";
 const [nav, main, prefersDark] = [el("nav"), el("main"), matchMedia("(prefers-color-scheme: dark)")];
 const themeButton = button("", () => set({ theme: isDark() ? "light" : "dark" }));
 let [panes, life] = [/** @type {Pane[]} */ ([]), new AbortController()];
@@ -45,6 +45,7 @@ const showTab = () => {
       "div",
       { class: "side" },
       panes.length > 1 && el("h2", { class: "side-name" }, `${"AB"[at]}: ${sides[at].name}`),
+      make && tab !== "summary" && sides[at].warnings[0] && el("p", { class: "warning banner" }, sides[at].warnings[0]),
       node,
     ),
   );
@@ -52,6 +53,28 @@ const showTab = () => {
   put(main, ...framed).className = tab;
 };
 
+/** Rows are numbered anew, so the page is loaded again with only its tab and time. @type {(job: { ranks: number, first: string }) => HTMLElement} */
+const ranksBox = (job) => {
+  const url = new URL(location.href);
+  const box = el("input", { value: url.searchParams.get("ranks") ?? job.first, size: 12, disabled: isExport });
+  box.addEventListener("change", async () => {
+    box.setCustomValidity(
+      await ask("opening", { ranks: box.value }).then(
+        () => "",
+        (error) => error.message,
+      ),
+    );
+    url.searchParams.set("ranks", box.value);
+    url.hash = ["tab", "theme", "from", "to"]
+      .flatMap((key) => (get(key) ? `${key}=${encodeURIComponent(get(key) ?? "")}` : []))
+      .join("&");
+    if (box.reportValidity()) location.assign(url);
+  });
+  const title = "The summary and the table of kernels are of all ranks. The other views are of these.";
+  return el("label", { title }, "Ranks ", box, ` of ${job.ranks}`);
+};
+
+const job = sides.find((side) => side.job)?.job;
 const names = sides.map((side) => side.name).join(" and ");
 document.title = `${names} – lanescope`;
 document.body.append(
@@ -61,6 +84,7 @@ document.body.append(
     el("b", { title: `version ${opening.version}` }, "lanescope"),
     nav,
     el("span", { class: "note", title: names }, names),
+    job && ranksBox(job),
     themeButton,
   ),
   main,

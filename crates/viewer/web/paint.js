@@ -3,7 +3,7 @@
 /** @import { Address, Event, Path, Picture, Side, Span } from "./types" */
 /** @import { Band, Layout } from "./layout.js" */
 import { opening } from "./backend.js";
-import { colourOf, themed } from "./colours.js";
+import { colourOf, redGreenBlue, themed } from "./colours.js";
 import { writeWithin } from "./dom.js";
 import { LANE_HEIGHT, SAMPLES_HEIGHT } from "./layout.js";
 import { get, hasRow, selectedArea, selectedEvent } from "./state.js";
@@ -63,28 +63,62 @@ export const paintRuler = (pen, scene) => {
   }
 };
 
-/** @type {(pen: Pen, scene: Scene, band: Band, numbers: number[], colours: string[], isStrip: boolean) => void} */
-const paintSlices = (pen, scene, band, numbers, colours, isStrip) => {
-  const [top, ink, names] = [band.top - scene.scroll + 2, themed("ink"), scene.picture?.names ?? []];
-  const text = get("find")?.toLowerCase();
-  const isDim = names.map(([name]) => text && !name.toLowerCase().includes(text));
-  for (let at = 0; at < numbers.length; at += SLICE_NUMBERS) {
-    const [name, lane, isCluster] = [numbers[at + 2], numbers[at + 3], numbers[at + 5] > 1];
-    const left = Math.max(-1, xOf(scene, numbers[at]));
-    const room = Math.min(scene.width + 1, xOf(scene, numbers[at] + numbers[at + 1])) - left;
-    if (room < 0 || lane >= band.lanes) continue;
-    const y = isStrip ? top : top + band.strip + lane * LANE_HEIGHT;
-    const height = isStrip ? SAMPLES_HEIGHT - 2 : Math.min(numbers[at + 4], band.lanes - lane) * LANE_HEIGHT - 1;
-    pen.globalAlpha = (isDim[name] ? 0.25 : 1) * (isCluster && !isStrip ? 0.45 + 0.0055 * numbers[at + 6] : 1);
-    pen.fillStyle = colours[name];
-    if (room > 4) pen.fillRect(left, y, room - (isCluster ? 0 : 1), height);
-    else pen.fillRect(Math.round(left), y, Math.max(isCluster ? 2 : 1, Math.ceil(room)), height);
-    if (room > 30 && !isCluster && !isStrip) {
-      pen.fillStyle = ink;
-      writeWithin(pen, names[name][0], left + 4, y + LANE_HEIGHT / 2, room - 7);
+/** A lane is first one line of pixels here, which is many times quicker than a rectangle for each slice. */
+const strips = new OffscreenCanvas(1, 1);
+let stripPixels = new ImageData(1, 1);
+
+/** @type {(pen: Pen, scene: Scene, bands: Band[], picture: Picture) => void} */
+const paintSlices = (pen, scene, bands, { names, rows }) => {
+  const [width, text] = [Math.round(scene.width * devicePixelRatio), get("find")?.toLowerCase()];
+  const lines = bands.reduce((sum, band) => sum + band.lanes + 1, 1);
+  if (strips.width !== width || strips.height < lines) {
+    [strips.width, strips.height, stripPixels] = [width, lines, new ImageData(width, lines)];
+  }
+  const [pixels, scale] = [new Uint32Array(stripPixels.data.buffer).fill(0), width / (scene.span.to - scene.span.from)];
+  const colours = names.map(([name, kind]) =>
+    redGreenBlue(opening.kinds[kind], name).reduceRight((all, one) => (all << 8) | one),
+  );
+  const strengths = names.map(([name]) => (text && !name.toLowerCase().includes(text) ? 60 : 255));
+  /** @type {[string, number, number, number][]} */
+  const labels = [];
+  let first = 0;
+  for (const band of bands) {
+    for (const isStrip of [true, false]) {
+      const numbers = (isStrip ? rows[band.number]?.samples : rows[band.number]?.slices) ?? [];
+      for (let at = 0; at < numbers.length; at += SLICE_NUMBERS) {
+        const name = numbers[at + 2];
+        const lane = numbers[at + 3];
+        const isCluster = numbers[at + 5] > 1;
+        const start = Math.round((numbers[at] - scene.span.from) * scale);
+        const end = Math.round((numbers[at] + numbers[at + 1] - scene.span.from) * scale);
+        // A gap parts an event from the next.
+        const right = Math.min(width, Math.max(start + (isStrip ? 2 : 1), end - Number(!isCluster && end - start > 4)));
+        const left = Math.max(0, start);
+        if (left >= right || lane >= band.lanes) continue;
+        const alpha = strengths[name] * (isCluster && !isStrip ? 0.55 + 0.0045 * Math.min(100, numbers[at + 6]) : 1);
+        const last = isStrip ? 0 : Math.min(band.lanes, lane + numbers[at + 4]);
+        for (let line = isStrip ? 0 : lane + 1; line <= last; line++) {
+          pixels.fill(colours[name] | (alpha << 24), (first + line) * width + left, (first + line) * width + right);
+        }
+        const room = (right - left) / devicePixelRatio;
+        if (room > 30 && !isCluster && !isStrip) {
+          const y = band.top - scene.scroll + 2 + band.strip + (lane + 0.5) * LANE_HEIGHT;
+          labels.push([names[name][0], left / devicePixelRatio + 4, y, room - 7]);
+        }
+      }
+    }
+    first += band.lanes + 1;
+  }
+  strips.getContext("2d")?.putImageData(stripPixels, 0, 0);
+  [pen.imageSmoothingEnabled, pen.fillStyle, first] = [false, themed("ink"), 0];
+  for (const { top, strip, lanes } of bands) {
+    const y = top - scene.scroll + 2;
+    pen.drawImage(strips, 0, first++, width, 1, 0, y, scene.width, Math.max(0, strip - 2));
+    for (let lane = 0; lane < lanes; lane++) {
+      pen.drawImage(strips, 0, first++, width, 1, 0, y + strip + lane * LANE_HEIGHT, scene.width, LANE_HEIGHT - 1);
     }
   }
-  pen.globalAlpha = 1;
+  for (const label of labels) writeWithin(pen, ...label);
 };
 
 /** @type {(pen: Pen, scene: Scene, band: Band, steps: number[], scale: number[]) => void} */
@@ -104,7 +138,7 @@ const paintCurve = (pen, scene, band, steps, [least, most]) => {
   pen.globalAlpha = 0.7;
   pen.fill(edge);
   [pen.fillStyle, pen.globalAlpha] = [themed("faint"), 1];
-  if (steps.length > 0) pen.fillText(`to ${inUnit(most, scene.side.rows[band.number].unit)}`, 4, bottom - 7);
+  pen.fillText(`up to ${inUnit(most, scene.side.rows[band.number].unit)}`, 4, bottom - 7);
 };
 
 /** The top of an event's lane, or of its row if it is not drawn by itself. @type {(scene: Scene, address: Address) => number | null} */
@@ -151,18 +185,21 @@ const paintSelection = (pen, scene, bands) => {
 /** @type {(pen: Pen, scene: Scene) => void} */
 export const paintRows = (pen, scene) => {
   const bands = scene.layout.between(scene.scroll, scene.scroll + scene.height);
-  const colours = scene.picture?.names.map(([name, kind]) => colourOf(opening.kinds[kind], name)) ?? [];
   pen.fillStyle = themed("rule");
   for (const ns of ticksOf(scene)[0])
     pen.fillRect(xOf(scene, ns), 0, 1, Math.min(scene.height, scene.layout.height - scene.scroll));
   for (const band of bands) pen.fillRect(0, band.top + band.height - scene.scroll - 1, scene.width, 1);
   for (const band of bands) {
     const drawn = band.type === "row" && scene.picture?.rows[band.number];
-    if (!drawn) continue;
-    paintSlices(pen, scene, band, drawn.samples, colours, true);
-    paintSlices(pen, scene, band, drawn.slices, colours, false);
-    paintCurve(pen, scene, band, drawn.steps, drawn.scale);
+    if (drawn && drawn.steps.length > 0) paintCurve(pen, scene, band, drawn.steps, drawn.scale);
   }
+  if (scene.picture)
+    paintSlices(
+      pen,
+      scene,
+      bands.filter((band) => band.lanes > 0),
+      scene.picture,
+    );
   const legs = scene.path?.legs ?? [];
   pen.fillStyle = themed("path");
   for (let at = 0; at < legs.length; at += 4) {

@@ -5,7 +5,7 @@ import { el, note, showTip, svg } from "./dom.js";
 import { go, toKernel } from "./state.js";
 import { count, duration, inUnit } from "./units.js";
 
-const PLOT = { width: 640, height: 340, left: 84, right: 16, top: 12, bottom: 40 };
+const PLOT = { width: 640, height: 340, left: 84, right: 28, top: 12, bottom: 40 };
 /** Below this, the tensor cores' peak cannot be told from their rate and how busy they were. */
 const LEAST_TENSOR_PERCENT = 5;
 

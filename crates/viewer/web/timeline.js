@@ -144,7 +144,6 @@ const caveatOf = (side) =>
     isExport &&
       `An overview of ${count(Object.keys(side.rows).length)} of ${count(side.row_count)} rows. lanescope view has every event.`,
     Object.values(side.groups).some((group) => group.clock > 0) && "Processes on clocks of their own each start at 0.",
-    side.warnings[0],
   ]
     .filter(Boolean)
     .join(" ");
@@ -203,7 +202,8 @@ export const timelinePane = (side, signal) => {
   };
   const askForPicture = pictureFeed(scene, signal, (text) => {
     if (scene.picture && layout.learn(scene.picture)) rearrange();
-    [status.textContent, isSettled] = [text, text === ""];
+    const damage = scene.picture?.damaged_files ? "Events in damaged files are missing: see the summary." : "";
+    [status.textContent, isSettled] = [text || damage, text === ""];
     redraw();
   });
   const askForPath = pathFeed(scene, signal, (isWaiting) => {

@@ -21,7 +21,9 @@ export type Side = {
   duration: number;
   events: number;
   is_large: boolean;
-  has_summary: boolean;
+  summary_takes_long: boolean;
+  /** A job with too many ranks to hold at once, and those that are shown unless others are chosen. */
+  job: { ranks: number; first: string } | null;
   warnings: string[];
   row_count: number;
   groups: Record<number, { label: string; clock: number; in_cycles: boolean }>;
@@ -35,6 +37,7 @@ export type Picture = {
   missing: number;
   coarse: number;
   lacks_curves: boolean;
+  damaged_files: number;
 };
 export type Path = { legs: number[]; names: [string, string][] };
 export type Address = { row: number; kind: number; start: number; length: number };

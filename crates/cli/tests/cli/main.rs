@@ -28,5 +28,6 @@ mod sql;
 mod steering;
 mod survival;
 mod usage;
+mod viewer;
 mod waits;
 mod why;

@@ -136,3 +136,22 @@ fn doctor_names_what_is_missing_and_finds_cupti_in_a_python_environment() {
         assert!(page.contains("ok       CUPTI"), "{page}");
     }
 }
+
+#[test]
+fn bash_completes_commands_and_formats_and_each_command_has_a_manual_page() {
+    let lab = Lab::new();
+    let script = r#"eval "$($LANESCOPE completions bash)"
+        COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _lanescope lanescope "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
+    let complete =
+        |words: &str| succeed(lab.command("bash").args(["-c", script, "-"]).args(words.split(' ')));
+    assert_eq!(
+        ["lanescope vi", "lanescope export --format ht", "lanescope for"].map(complete),
+        ["view\n", "html\n", "\n"]
+    );
+
+    assert!(succeed(&mut lab.lanescope("man")).contains(r"lanescope\-record(1)"));
+    succeed(&mut lab.lanescope("man pages"));
+    assert!(std::fs::read_to_string(lab.path("pages/lanescope-view.1")).unwrap().contains(r"\-\-port"));
+    assert!(!lab.path("pages/lanescope-for-library.1").exists());
+}

@@ -8,8 +8,10 @@ use super::names::SHORT;
 use super::summary::MOST_ROWS;
 use super::{brief, kernel, top};
 use crate::subject::Subject;
+use crate::threads::lock;
 
 pub(crate) fn answer(a: &Subject, b: &Subject) -> Value {
+    let _turn = lock(&a.turn);
     let diff = match diff([a.recording(), b.recording()], StepChoice::Automatic) {
         Ok(diff) => diff,
         Err(reason) => return brief(json!({ "refusal": reason.to_string() })),

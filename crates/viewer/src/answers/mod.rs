@@ -17,6 +17,7 @@ use lanescope_words::names::fit;
 pub(crate) use path::Path;
 use serde_json::{Value, json};
 
+use crate::source::FIRST_RANKS;
 use crate::subject::Subject;
 use crate::timeline::{KINDS, Row};
 
@@ -24,27 +25,20 @@ use crate::timeline::{KINDS, Row};
 const LONGEST_TEXT: usize = 2000;
 
 /// What the page needs before it can show anything.
-pub(crate) fn opening(subjects: &[Subject]) -> Value {
-    let all_rows = |subject: &Subject| side(subject, &Vec::from_iter(subject.rows.rows.iter().enumerate()));
-    with_sides(subjects.iter().map(all_rows).collect())
-}
-
-pub(crate) fn excerpt(subject: &Subject, rows: &[(usize, &Row)]) -> Value {
-    with_sides(vec![side(subject, rows)])
-}
-
-fn with_sides(sides: Vec<Value>) -> Value {
+pub(crate) fn opening(sides: Vec<Value>) -> Value {
     json!({ "version": env!("CARGO_PKG_VERSION"), "kinds": KINDS.map(|kind| kind.label), "sides": sides })
 }
 
-fn side(subject: &Subject, rows: &[(usize, &Row)]) -> Value {
+/// `first` has the summary, and `subject` the ranks that are shown.
+pub(crate) fn side(first: &Subject, subject: &Subject, rows: &[(usize, &Row)]) -> Value {
     let groups = rows.iter().map(|(_, row)| (row.group, &subject.rows.groups[row.group]));
     json!({
         "name": fit(&subject.source.name, LONGEST_TEXT),
         "duration": subject.rows.duration,
         "events": subject.timeline.event_count(),
         "is_large": subject.is_large(),
-        "has_summary": subject.has_summary(),
+        "summary_takes_long": first.summary_takes_long(),
+        "job": first.source.job.as_ref().map(|job| json!({ "ranks": job.ranks, "first": format!("0-{}", FIRST_RANKS.min(job.ranks) - 1) })),
         "warnings": brief(json!(incompleteness(subject.recording()))),
         "row_count": subject.rows.rows.len(),
         "groups": BTreeMap::from_iter(groups),

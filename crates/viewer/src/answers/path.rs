@@ -8,6 +8,7 @@ use lanescope_words::names::short_kernel;
 use serde_json::{Value, json};
 
 use super::names::{Numbered, SHORT};
+use crate::request::{Refusal, Request};
 use crate::subject::Subject;
 use crate::threads::lock;
 
@@ -54,6 +55,10 @@ impl Path {
             self.legs.first().zip(self.legs.last()).map(|(first, last)| first.span.start..last.span.end);
         self.asked.as_ref().is_none_or(|asked| asked == window || found.is_some_and(covers))
     }
+}
+
+pub(crate) fn of_request(subject: &Subject, request: &Request) -> Result<Value, Refusal> {
+    Ok(answer(subject, &request.window()?, request.width()?))
 }
 
 pub(crate) fn answer(subject: &Subject, window: &Range<i64>, width: i64) -> Value {

@@ -20,6 +20,8 @@ pub(crate) struct Picture {
     missing: usize,
     coarse: usize,
     lacks_curves: bool,
+    /// A block is checked only when it is read.
+    damaged_files: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -90,7 +92,14 @@ pub(crate) fn answer(
     let lacks_curves =
         subject.series.get().is_none() && rows.iter().any(|(_, row)| row.kind == RowKind::Counter);
     let rows = rows.iter().map(draw).collect();
-    Picture { rows, names: names.list, missing: found.missing, coarse: found.coarse, lacks_curves }
+    Picture {
+        rows,
+        names: names.list,
+        missing: found.missing,
+        coarse: found.coarse,
+        lacks_curves,
+        damaged_files: subject.recording().damage().len(),
+    }
 }
 
 /// From then on, pictures have the counters.

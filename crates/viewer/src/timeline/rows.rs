@@ -16,7 +16,8 @@ use super::Series;
 
 /// Of a process's threads, those that are idle and those after so many are folded away.
 const SHOWN_THREADS: usize = 12;
-const IDLE_SHARE: f64 = 0.02;
+/// Of the busiest thread's CPU time. Pools spin for a while as they start. The second thread needs only a tenth of this.
+const IDLE_SHARE: f64 = 0.05;
 const LABEL_WIDTH: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -116,10 +117,20 @@ impl Rows {
             let (part, origin) =
                 (recording.parts().get(&number), spans.get(&number).map_or(0, |span| span.start));
             let is_main = |track: &Track| process.is_some_and(|process| process.pid == track.number);
-            tracks.sort_by_key(|track| (kind_of(track), !is_main(track), Reverse(track.cpu_ns), track.gpu));
+            tracks.sort_by_key(|track| {
+                (
+                    kind_of(track),
+                    !is_main(track),
+                    Reverse(track.cpu_ns),
+                    track.gpu,
+                    (track.kind == TrackKind::Slot).then(|| catalog.name(track.name)),
+                )
+            });
             let busiest_ns = tracks.iter().filter_map(|track| track.cpu_ns).max().unwrap_or(0);
             let mut shown = Vec::from_iter((0..).zip(&tracks).map(|(place, track)| {
-                let is_idle = track.cpu_ns.is_some_and(|ns| (ns as f64) < IDLE_SHARE * busiest_ns as f64);
+                let is_idle = track.cpu_ns.is_some_and(|ns| {
+                    ns as f64 * (if place == 1 { 10.0 } else { 1.0 }) < IDLE_SHARE * busiest_ns as f64
+                });
                 let is_folded = match track.kind {
                     TrackKind::Thread => place > 0 && (is_idle || place >= SHOWN_THREADS),
                     TrackKind::Metric => track.gpu.is_none(),

@@ -85,22 +85,19 @@ const IMPORTED_WEIGHTS: &[WeightName] = &[WeightName::Cpu, WeightName::Gpu, Weig
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     refuse_flags_of_other_formats(arguments);
-    let mut recording = open(&arguments.path)?;
+    if matches!(arguments.format, Format::Html) {
+        return write_html(arguments);
+    }
+    let recording = open(&arguments.path)?;
     let (span, frames) = (recording.span_ns(), arguments.stacks.frames());
     let selection = arguments
         .stacks
         .selection(&recording, window(&arguments.path, span.clone(), arguments.from, arguments.to)?)?;
     let output = Output::checked(&arguments.output, &arguments.path, &recording)?;
-    let read = |recording| {
-        progress::while_doing("reading the recording", || Profile::read(recording, &selection, frames))
-    };
+    let read =
+        || progress::while_doing("reading the recording", || Profile::read(&recording, &selection, frames));
     match arguments.format {
-        Format::Html => {
-            let source = super::view::source(&arguments.path, &mut recording, None)?;
-            output.write(|out| {
-                progress::while_doing("reading the recording", || lanescope_viewer::write_html(source, out))
-            })?;
-        }
+        Format::Html => unreachable!("it is written above"),
         Format::Perfetto => {
             let events = perfetto::event_count(&recording);
             // Of a damaged recording, the warnings say more.
@@ -111,7 +108,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             output.write(|out| perfetto::write(&recording, window, frames, out, progress))?;
         }
         Format::Folded => {
-            let profile = read(&recording);
+            let profile = read();
             let weight = weight(
                 arguments,
                 &profile,
@@ -120,7 +117,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
             output.write(|out| folded::write(&profile, weight, out))?;
         }
         Format::Pprof => {
-            let (profile, span) = (read(&recording), selection.clip(span));
+            let (profile, span) = (read(), selection.clip(span));
             let weight = weight(
                 arguments,
                 &profile,
@@ -152,6 +149,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         Format::Rocpd | Format::Rocprofv3Csv => rocprof::write(arguments, &recording, output)?,
     }
+    warn_of_gaps(&recording);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_html(arguments: &Arguments) -> Result<ExitCode> {
+    let (recording, source) = super::view::open(&arguments.path, None)?;
+    let write = |out: BufWriter<&mut dyn Write>| {
+        progress::while_doing("reading the recording", || lanescope_viewer::write_html(source, out))
+    };
+    Output::checked(&arguments.output, &arguments.path, &recording)?.write(write)?;
     warn_of_gaps(&recording);
     Ok(ExitCode::SUCCESS)
 }

@@ -1,7 +1,7 @@
 //! Made-up jobs of more ranks and hosts than can be run here.
 
 #[path = "../../../examples/make_job/job.rs"]
-mod job;
+pub(crate) mod job;
 
 use job::{EVENTS_A_STEP, Job, LATENCY_NS, STRAGGLER, clock};
 use lanescope_analysis::Frames;

@@ -1,6 +1,6 @@
 //! Jobs of many ranks, under real launchers and runtimes.
 
-mod large;
+pub(crate) mod large;
 mod mpi;
 mod recorders;
 mod runtimes;

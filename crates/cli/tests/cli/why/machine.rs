@@ -13,9 +13,9 @@ use lanescope_model::{ProcessId, TrackId};
 use crate::call_tree::made::{Part, at};
 use crate::harness::Lab;
 
-pub(super) const US: i64 = 1000;
+pub(crate) const US: i64 = 1000;
 /// The line of a loop's first deed. Each of the others has the next.
-pub(super) const FIRST_LINE: i64 = 10;
+pub(crate) const FIRST_LINE: i64 = 10;
 const STREAMS: usize = 3;
 const CALL_NS: i64 = 3 * US;
 const LAUNCH_LAG_NS: i64 = 5 * US;
@@ -26,7 +26,7 @@ const SAMPLE_NS: i64 = 50 * US;
 
 /// Times are in microseconds, and streams and events are numbers.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Deed {
+pub(crate) enum Deed {
     Run(&'static str, i64),
     Launch(usize, &'static str, i64),
     /// So many kernels of that length, by one launch on stream 0.
@@ -51,13 +51,13 @@ pub(super) enum Deed {
     Stand(i64),
 }
 
-pub(super) struct Machine {
+pub(crate) struct Machine {
     lab: Lab,
-    pub(super) part: Part,
-    pub(super) gpu: Track,
+    pub(crate) part: Part,
+    pub(crate) gpu: Track,
     process: Process,
     thread: Track,
-    pub(super) streams: [TrackId; STREAMS],
+    pub(crate) streams: [TrackId; STREAMS],
     now: i64,
     free_at: [i64; STREAMS],
     events: HashMap<i64, i64>,
@@ -65,7 +65,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let lab = Lab::new();
         let mut part = Part::begin(&lab.path("out"));
         let (process, gpu) = (part.process(100, "python train.py", 0, ProcessId::NONE), part.gpu(0));
@@ -85,7 +85,7 @@ impl Machine {
     }
 
     /// Each turn is a range, unless the label is empty. `#` stands for its number.
-    pub(super) fn repeat(mut self, turns: usize, label: &str, deeds: &[Deed]) -> Self {
+    pub(crate) fn repeat(mut self, turns: usize, label: &str, deeds: &[Deed]) -> Self {
         for turn in 0..turns {
             let start_ns = self.now;
             for (line, &deed) in (FIRST_LINE..).zip(deeds) {
@@ -102,7 +102,7 @@ impl Machine {
     }
 
     /// The recording `out`, and how long the run took.
-    pub(super) fn finish(mut self) -> (Lab, i64) {
+    pub(crate) fn finish(mut self) -> (Lab, i64) {
         self.stack = "main@/proj/train.py:2".into();
         self.perform(Deed::AwaitAll);
         let end_ns = Some(self.now);

@@ -1,7 +1,7 @@
 //! The critical path, idle GPUs, predictions, findings and steps.
 
 mod findings;
-mod machine;
+pub(crate) mod machine;
 mod paths;
 mod programs;
 
