@@ -19,7 +19,7 @@ const FLAME_NODES: usize = 16_000;
 const KERNELS: usize = 8;
 const INSTRUCTIONS: usize = 1024;
 const TIMELINE_ROWS: usize = 48;
-const PIXELS: i64 = 6_000;
+const CELLS: i64 = 3_000;
 
 pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
     let subject = Subject::new(source);
@@ -30,7 +30,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
         let mut rows = Vec::from_iter(subject.rows.rows.iter().enumerate());
         rows.sort_by_key(|(_, row)| row.is_folded);
         rows.truncate((TIMELINE_ROWS >> (halvings / 2)).max(1));
-        let (width, lanes) = (width(&whole, PIXELS >> halvings), MOST_LANES >> (halvings + 2).min(6));
+        let (width, lanes) = (width(&whole, CELLS >> halvings), MOST_LANES >> (halvings + 2).min(6));
         let names =
             Vec::from_iter(report.kernels.iter().take(TABLE_ROWS >> halvings).map(|kernel| &*kernel.name));
         let with_listings = Vec::from_iter(listings.hottest().take((KERNELS >> (halvings / 2)).max(1)));

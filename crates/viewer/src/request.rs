@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::timeline::{Row, Rows};
 
-const MOST_PIXELS: i64 = 16_384;
+const MOST_CELLS: i64 = 8192;
 
 /// The parameters of a URL.
 pub(crate) struct Request(Vec<(String, String)>);
@@ -33,9 +33,9 @@ impl Request {
         Some(window).filter(|window| !window.is_empty()).ok_or_else(|| "`to` must be after `from`".into())
     }
 
-    /// The nanoseconds below which events are joined. A power of two, so that it changes seldom in a zoom.
+    /// The nanoseconds below which events are joined.
     pub(crate) fn width(&self) -> Result<i64, Refusal> {
-        Ok(width(&self.window()?, self.number::<i64>("pixels")?.clamp(1, MOST_PIXELS)))
+        Ok(width(&self.window()?, self.number::<i64>("cells")?.clamp(1, MOST_CELLS)))
     }
 
     /// With no such parameter, all of them.
@@ -56,7 +56,9 @@ pub(crate) fn numbers(list: &str, limit: usize) -> Option<Vec<usize>> {
     Some((0..limit).filter(|&number| is_chosen[number]).collect())
 }
 
-/// Between 1.5 and 3 pixels.
-pub(crate) fn width(window: &Range<i64>, pixels: i64) -> i64 {
-    1 << (window.end.saturating_sub(window.start).saturating_mul(3) / pixels).max(1).ilog2()
+/// Rounded down to three bits, so that it changes seldom in a zoom.
+pub(crate) fn width(window: &Range<i64>, cells: i64) -> i64 {
+    let exact = (window.end.saturating_sub(window.start) / cells).max(1);
+    let dropped = exact.ilog2().saturating_sub(2);
+    exact >> dropped << dropped
 }

@@ -11,7 +11,7 @@ export const isExport = enclosed !== null;
 
 /** @type {<Q extends keyof Answers>(question: Q, parameters?: Record<string, string | number>, signal?: AbortSignal) => Promise<Answers[Q]>} */
 export const ask = async (question, parameters = {}, signal = undefined) => {
-  if (enclosed) return { ...enclosed, kernel: enclosed.kernels[parameters.key] ?? null }[question];
+  if (enclosed) return structuredClone({ ...enclosed, kernel: enclosed.kernels[parameters.key] ?? null }[question]);
   const pairs = Object.entries({ ...always, ...parameters }).map(([key, value]) => [key, String(value)]);
   const response = await fetch(`${question}?${new URLSearchParams(pairs)}`, { signal }).catch((error) => {
     throw signal?.aborted

@@ -22,6 +22,14 @@ const REACH = 3;
  * @typedef {CanvasRenderingContext2D} Pen
  */
 
+/** Starts come as differences, which are shorter. @type {(picture: Picture) => Picture} */
+export const withStarts = (picture) => {
+  for (const numbers of Object.values(picture.rows).flatMap((row) => [row.slices, row.samples])) {
+    for (let at = SLICE_NUMBERS; at < numbers.length; at += SLICE_NUMBERS) numbers[at] += numbers[at - SLICE_NUMBERS];
+  }
+  return picture;
+};
+
 /** Far-off edges are pulled in, as a canvas has few digits. @type {(scene: Scene, ns: number) => number} */
 const xOf = ({ span, width }, ns) => Math.max(-1e4, Math.min(1e5, ((ns - span.from) * width) / (span.to - span.from)));
 
@@ -95,7 +103,7 @@ const paintSlices = (pen, scene, bands, { names, rows }) => {
         const right = Math.min(width, Math.max(start + (isStrip ? 2 : 1), end - Number(!isCluster && end - start > 4)));
         const left = Math.max(0, start);
         if (left >= right || lane >= band.lanes) continue;
-        const alpha = strengths[name] * (isCluster && !isStrip ? 0.55 + 0.0045 * Math.min(100, numbers[at + 6]) : 1);
+        const alpha = strengths[name] * (isCluster && !isStrip ? 0.55 + 0.045 * Math.min(10, numbers[at + 6]) : 1);
         const last = isStrip ? 0 : Math.min(band.lanes, lane + numbers[at + 4]);
         for (let line = isStrip ? 0 : lane + 1; line <= last; line++) {
           pixels.fill(colours[name] | (alpha << 24), (first + line) * width + left, (first + line) * width + right);

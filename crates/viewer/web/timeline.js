@@ -7,13 +7,17 @@ import { areaDetails, eventDetails } from "./details.js";
 import { button, el, facts, note, prepared, put, showTip, whenAnswered } from "./dom.js";
 import { bringIntoView, KEYS_HELP, listenToGestures, shownSpan } from "./gestures.js";
 import { FIRST_LANES, Layout, layoutKeys, MOST_LANES } from "./layout.js";
-import { legAt, PATH_HEIGHT, paintRows, paintRuler, RULER_HEIGHT } from "./paint.js";
+import { legAt, PATH_HEIGHT, paintRows, paintRuler, RULER_HEIGHT, withStarts } from "./paint.js";
 import { get, onChangeOf, runsOf, searchBox, selectEvent, selectedArea, selectedEvent, set } from "./state.js";
 import { count } from "./units.js";
 
 /** So much more is fetched on each side, so that a pan or a scroll does not show blank edges. */
-const MARGIN_SHARE = 0.1;
-const MARGIN_PIXELS = 100;
+const MARGIN_SHARE = 0.05;
+const MARGIN_PIXELS = 50;
+/** Events under so many pixels are joined. A screen full of rows gets wider cells, which bounds the work. */
+const CELL = 2;
+const COARSEST_CELL = 4;
+const MOST_CELLS = 7000;
 /** Of a large recording, a path is worked out only for a view that has stood for this long. */
 const PATH_DELAY_MS = 400;
 
@@ -36,7 +40,9 @@ const pictureFeed = (scene, signal, report) => {
       side: side.number,
       from: span.from - margin,
       to: span.to + margin,
-      pixels: Math.round(width * (1 + 2 * MARGIN_SHARE)),
+      cells: Math.ceil(
+        (width * (1 + 2 * MARGIN_SHARE)) / Math.min(COARSEST_CELL, Math.max(CELL, (width * bands.length) / MOST_CELLS)),
+      ),
       rows: runsOf(bands.map((band) => band.number)),
       lanes: bands.some((band) => band.lanes > FIRST_LANES) ? MOST_LANES : FIRST_LANES,
     };
@@ -53,7 +59,7 @@ const pictureFeed = (scene, signal, report) => {
           ? ask("picture", { ...question(), patient: 1 }, patience.signal)
           : ask("picture", question()));
         const lacking = picture.missing + picture.coarse;
-        [scene.picture, answered] = [picture, lacking === 0 ? asking : ""];
+        [scene.picture, answered] = [withStarts(picture), lacking === 0 ? asking : ""];
         if (picture.lacks_curves) ask("curves", { side: scene.side.number }, signal).then(askAgain, () => {});
         report(
           picture.missing
@@ -81,7 +87,7 @@ const pictureFeed = (scene, signal, report) => {
 const pathFeed = (scene, signal, report) => {
   let [wanted, isAsking, timer] = ["", false, 0];
   const question = () =>
-    showsPath(scene.side) ? { side: scene.side.number, ...scene.span, pixels: scene.width } : null;
+    showsPath(scene.side) ? { side: scene.side.number, ...scene.span, cells: Math.ceil(scene.width / CELL) } : null;
   const fetchPath = async () => {
     const asked = question();
     if (isAsking || !asked) return;

@@ -11,7 +11,7 @@ const complaints = [];
 
 async function open(address) {
   const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
-  page.setDefaultTimeout(120_000);
+  page.setDefaultTimeout(process.env.CI ? 120_000 : 20_000);
   page.on("pageerror", (error) => complaints.push(error.stack));
   page.on("console", (message) => complaints.push(message.text()));
   page.on("request", (request) => {

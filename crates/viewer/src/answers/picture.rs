@@ -26,7 +26,7 @@ pub(crate) struct Picture {
 
 #[derive(Default, Serialize)]
 struct Drawn {
-    /// Seven numbers each: start, length, name, lane, height, count, and the percentage that is busy.
+    /// Seven numbers each: its start less the one before, length, name, lane, height, count, and the tenths that are busy.
     slices: Vec<i64>,
     samples: Vec<i64>,
     /// The lanes that it needs, which may be more than were sent.
@@ -52,7 +52,7 @@ pub(crate) fn answer(
         // A stable sort merges the runs that the blocks already form.
         pieces.sort_by_key(Piece::order);
         for (is_sample, out) in [(false, &mut drawn.slices), (true, &mut drawn.samples)] {
-            let mut joined = Vec::new();
+            let (mut joined, mut last_start) = (Vec::new(), row.origin);
             let of_strip =
                 pieces.iter().filter(|piece| KINDS[usize::from(piece.kind)].is_sample() == is_sample);
             coarsen(of_strip.copied(), width, &mut joined);
@@ -62,14 +62,9 @@ pub(crate) fn answer(
                 if lane < lanes.min(MOST_LANES) {
                     let name = || (names::short(piece, subject.recording().catalog()), piece.kind);
                     let name = names.place((piece.kind, piece.name), name);
-                    let busy = (100.0 * piece.busy / piece.length().max(1) as f32).round() as i64;
-                    out.extend([
-                        row.shown(piece.start),
-                        piece.length(),
-                        name as i64,
-                        lane as i64,
-                        height as i64,
-                    ]);
+                    let busy = (10.0 * piece.busy / piece.length().max(1) as f32).round() as i64;
+                    let since = piece.start.saturating_sub(std::mem::replace(&mut last_start, piece.start));
+                    out.extend([since, piece.length(), name as i64, lane as i64, height as i64]);
                     out.extend([piece.count.into(), busy]);
                 }
             }

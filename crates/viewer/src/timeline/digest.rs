@@ -13,7 +13,7 @@ const CLUSTERS: i64 = 256;
 /// But no more than one piece for so many rows, which bounds the memory.
 const ROWS_A_PIECE: usize = 48;
 const LEAST_PIECES: usize = 256;
-const STEP: i64 = 8;
+const STEP: i64 = 4;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Level {

@@ -57,7 +57,10 @@ pub(crate) fn coarsen(pieces: impl Iterator<Item = Piece>, width: i64, out: &mut
             out.push(piece);
             continue;
         }
-        match out.last_mut().filter(|_| piece.start < joins_until) {
+        let joins = |cluster: &&mut Piece| {
+            piece.start < joins_until || joins_until > i64::MIN && piece.end <= cluster.end
+        };
+        match out.last_mut().filter(joins) {
             Some(cluster) => {
                 while let Some((_, height)) = open.pop_if(|(end, _)| *end <= piece.start) {
                     depth = depth.saturating_sub(height);

@@ -10,7 +10,7 @@ use super::Viewer;
 use crate::harness::{Lab, wait_until};
 use crate::jobs::large::job::Job;
 
-const PIXELS: i64 = 1000;
+const CELLS: i64 = 500;
 const NAMES: [&str; 4] = ["run", "step", "operator", "call"];
 
 /// Its start, its length and its depth, which also gives its name.
@@ -66,28 +66,28 @@ fn sharp(viewer: &Viewer, from: i64, to: i64) -> Value {
     let mut picture = Value::Null;
     wait_until(|| {
         picture = viewer
-            .ask(&format!("/picture?side=0&from={from}&to={to}&pixels={PIXELS}&lanes=8&rows=1&patient=1"));
+            .ask(&format!("/picture?side=0&from={from}&to={to}&cells={CELLS}&lanes=8&rows=1&patient=1"));
         picture["missing"] == 0 && picture["coarse"] == 0
     });
     picture
 }
 
 fn assert_draws(viewer: &Viewer, events: &[Event], from: i64, to: i64) {
-    let (picture, pixel) = (sharp(viewer, from, to), (to - from) / PIXELS);
-    let numbers = Vec::<i64>::from_iter(
+    let (picture, cell) = (sharp(viewer, from, to), (to - from) / CELLS);
+    let mut numbers = Vec::<i64>::from_iter(
         picture["rows"]["1"]["slices"].as_array().unwrap().iter().map(|it| it.as_i64().unwrap()),
     );
+    (7..numbers.len()).step_by(7).for_each(|at| numbers[at] += numbers[at - 7]);
     let (slices, mut counted) = (numbers.as_chunks::<7>().0, 0);
     assert!(
-        slices.len() < 4 * PIXELS as usize
-            && slices.iter().all(|it| it[5] == 1 || it[1] <= 12 * pixel.max(1))
+        slices.len() < 4 * CELLS as usize && slices.iter().all(|it| it[5] == 1 || it[1] <= 5 * cell.max(1))
     );
     let exact = std::collections::HashSet::<_>::from_iter(slices.iter().filter(|it| it[5] == 1).map(|it| {
         assert_eq!(picture["names"][it[2] as usize][0], NAMES[it[3] as usize], "{it:?} from {from} to {to}");
         [it[0], it[1], it[3]]
     }));
     for event @ &[start, length, _] in events.iter().filter(|it| it[0] < to && it[0] + it[1] > from) {
-        assert!(length < 6 * pixel || exact.contains(event), "{event:?} from {from} to {to}");
+        assert!(length < 3 * cell || exact.contains(event), "{event:?} from {from} to {to}");
         counted += 1;
         if counted % 997 == 0 {
             assert!(slices.iter().any(|it| it[0] <= start && start + length <= it[0] + it[1]), "{event:?}");
