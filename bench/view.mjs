@@ -3,18 +3,15 @@
 //   node view.mjs perfetto WEB_DIST TRACE
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { createReadStream, readFileSync } from "node:fs";
+import { createReadStream } from "node:fs";
 import { createServer } from "node:http";
 import { extname, join } from "node:path";
-import { startChromium } from "../crates/cli/tests/browser/chromium.mjs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { openTab, peakMegabytes } from "./tab.mjs";
 
 const MOVES = 120;
 const [viewer, program, path, explores] = process.argv.slice(2);
-const browser = await startChromium();
-const page = await browser.newPage({ viewport: { width: 1600, height: 900 } });
-page.setDefaultTimeout(600_000);
-
-const peakMegabytes = (pid) => readFileSync(`/proc/${pid}/status`, "utf8").match(/VmHWM:\s*(\d+)/)[1] * 0.001024;
+const tab = await openTab(1600, 900);
 
 // Runs in the page: `drawn(true)` waits for a picture that is new, and for one that lacks nothing.
 function watchPictures() {
@@ -56,35 +53,32 @@ async function explore(duration) {
       location.hash = hash;
       return [(await answered) - start, (await whole) - start];
     };
-    times.push(await page.evaluate(jump, `tab=timeline&path=off&from=${from}&to=${from + length}`));
-    await page.waitForTimeout(30);
+    times.push(await tab.evaluate(jump, `tab=timeline&path=off&from=${from}&to=${from + length}`));
+    await sleep(30);
   }
   const [answered, whole] = [0, 1].map((at) => times.map((pair) => pair[at]).sort((a, b) => a - b));
   console.log(`move_ms=${answered[MOVES / 2]} worst_move_ms=${answered.at(-1)} worst_sharp_ms=${whole.at(-1)}`);
 }
 
 async function ours() {
-  await page.addInitScript(watchPictures);
   const start = Date.now();
   const server = spawn(program, ["view", path], { stdio: ["ignore", "pipe", "ignore"] });
-  server.on("exit", (status) => status && browser.close().then(() => process.exit(status)));
+  server.on("exit", (status) => status && process.exit(status));
   try {
     const url = String((await once(server.stdout, "data"))[0]).trim();
-    await page.goto(`${url}#tab=timeline`);
-    await page.waitForFunction(() => window.wholeAt, null, { polling: 100 });
-    const [first, whole] = await page.evaluate(() => [window.firstAt, window.wholeAt]);
+    await tab.go(`${url}#tab=timeline`, watchPictures);
+    await tab.until(() => window.wholeAt);
+    const [first, whole] = await tab.evaluate(() => [window.firstAt, window.wholeAt]);
     console.log(`first_s=${(first - start) / 1000} whole_s=${(whole - start) / 1000}`);
     if (explores) {
       const opening = await (await fetch(url.replace("/?", "/opening?"))).json();
       await explore(opening.sides[0].duration);
-      for (const tab of ["Summary", "Flame graph", "Kernels"]) {
-        await page.getByRole("link", { name: tab, exact: true }).click();
-        await page.locator('[aria-busy="false"]').waitFor();
-        if (tab === "Summary") console.log(`summary_s=${(Date.now() - start) / 1000}`);
+      for (const view of ["summary", "flame", "kernels", "timeline&path=on"]) {
+        await tab.evaluate((hash) => location.assign(hash), `#tab=${view}`);
+        await sleep(300);
+        await tab.until(() => !/Reading the recording|working…/.test(document.body.textContent));
+        if (view === "summary") console.log(`summary_s=${(Date.now() - start) / 1000}`);
       }
-      await page.evaluate(() => location.assign("#tab=timeline&path=on"));
-      await page.getByText("working…").waitFor();
-      await page.getByText("working…").waitFor({ state: "detached" });
     }
     console.log(`server_mb=${peakMegabytes(server.pid)}`);
   } finally {
@@ -105,22 +99,16 @@ async function perfetto() {
       .pipe(reply);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  const [origin, start] = [`http://127.0.0.1:${server.address().port}`, Date.now()];
-  await page.route(
-    (url) => url.origin !== origin,
-    (route) => route.abort(),
-  );
-  await page.goto(origin);
-  await page.getByText("python train.py").first().waitFor();
+  const start = Date.now();
+  await tab.go(`http://127.0.0.1:${server.address().port}`);
+  await tab.until(() => document.body?.textContent.includes("python train.py"));
   console.log(`first_s=${(Date.now() - start) / 1000}`);
   server.close();
 }
 
 try {
   await { ours, perfetto }[viewer]();
-  const { processInfo } = await (await browser.newBrowserCDPSession()).send("SystemInfo.getProcessInfo");
-  const tabs = processInfo.filter(({ type }) => type === "renderer");
-  console.log(`tab_mb=${Math.max(...tabs.map(({ id }) => peakMegabytes(id)))}`);
+  console.log(`tab_mb=${await tab.peakMegabytes()}`);
 } finally {
-  await browser.close();
+  await tab.close();
 }

@@ -1,6 +1,6 @@
 """The benchmarks of the viewer. They run only when named.
 
-They need Chromium, `scripts/test`'s Playwright, and `cargo build --release -p lanescope --examples`.
+They need Chromium, Node.js and `cargo build --release -p lanescope --examples`.
 """
 
 import importlib.util

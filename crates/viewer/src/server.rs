@@ -19,7 +19,7 @@ use crate::threads::lower_priority;
 /// A browser opens six.
 const MOST_CONNECTIONS: usize = 256;
 /// What has not been read by then is left to the page's next question, for which it can wait longer.
-const PROMPT: Duration = Duration::from_millis(35);
+const PROMPT: Duration = Duration::from_millis(20);
 const PATIENT: Duration = Duration::from_millis(250);
 
 pub struct Server {

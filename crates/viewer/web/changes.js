@@ -39,8 +39,13 @@ const changesPage = (answer) => {
       ),
       figure("A", (row) => row.a_ns, duration),
       figure("B", (row) => row.b_ns, duration),
-      { title: "change", value: (row) => row.change_ns, show: (row) => signed(row.change_ns, duration(row.change_ns)) },
-      { title: "%", value: (row) => row.percent, show: inPercent },
+      {
+        title: "change",
+        value: (row) => row.change_ns,
+        show: (row) =>
+          row.significant ? signed(row.change_ns, duration(row.change_ns)) : `~${duration(row.change_ns)}`,
+      },
+      { title: "%", value: (row) => row.percent, show: (row) => row.significant && inPercent(row) },
       figure("noise", (row) => row.noise_ns, duration),
     ]),
   );
@@ -49,7 +54,7 @@ const changesPage = (answer) => {
       "h1",
       {},
       steps
-        ? `The mean of ${count(steps.a_count)} and ${count(steps.b_count)} steps of ${steps.name}`
+        ? `One “${steps.name}”: the mean of ${count(steps.a_count)} in A, and of ${count(steps.b_count)} in B`
         : "The whole run",
     ),
     facts([
@@ -58,6 +63,7 @@ const changesPage = (answer) => {
       ["change", inPercent(time)],
       ["noise", time.noise_ns != null && duration(time.noise_ns)],
     ]),
+    changes.rows.some((row) => !row.significant) && note("A change marked ~ is large, but within its own noise."),
     ...warnings.map((text) => el("p", { class: "warning" }, `Warning: ${text}`)),
     tables.length > 0 ? el("div", { class: "tables" }, ...tables) : note("Nothing changed by more than its noise."),
   ];

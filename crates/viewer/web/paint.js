@@ -146,7 +146,7 @@ const paintCurve = (pen, scene, band, steps, [least, most]) => {
   pen.globalAlpha = 0.7;
   pen.fill(edge);
   [pen.fillStyle, pen.globalAlpha] = [themed("faint"), 1];
-  pen.fillText(`up to ${inUnit(most, scene.side.rows[band.number].unit)}`, 4, bottom - 7);
+  pen.fillText(`up to ${inUnit(most, scene.side.rows[band.number].unit)}`, 4, band.top - scene.scroll + 12);
 };
 
 /** The top of an event's lane, or of its row if it is not drawn by itself. @type {(scene: Scene, address: Address) => number | null} */

@@ -64,7 +64,7 @@ const verdict = (summary) => {
     findings.length > 0 && el("ol", { class: "findings" }, ...findings.map((it) => findingCard(summary, it))),
     steps &&
       note(
-        `${count(steps.count)} steps of ${steps.name}: median ${duration(steps.p50_ns)}, p99 ${duration(steps.p99_ns)}, `,
+        `${count(steps.count)} steps, found by “${steps.name}”: median ${duration(steps.p50_ns)}, p99 ${duration(steps.p99_ns)}, `,
         `worst ${duration(steps.worst_ns)} (step ${steps.worst_step}).`,
       ),
   ];

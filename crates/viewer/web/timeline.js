@@ -16,7 +16,7 @@ const MARGIN_SHARE = 0.05;
 const MARGIN_PIXELS = 50;
 /** Events under so many pixels are joined. A screen full of rows gets wider cells, which bounds the work. */
 const CELL = 2;
-const COARSEST_CELL = 4;
+const COARSEST_CELL = 5;
 const MOST_CELLS = 7000;
 /** Of a large recording, a path is worked out only for a view that has stood for this long. */
 const PATH_DELAY_MS = 400;

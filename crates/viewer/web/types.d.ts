@@ -179,7 +179,7 @@ export type KernelDetails = Named & {
 };
 
 export type Comparison = { a_ns: number; b_ns: number; change_ns: number; percent: Maybe; noise_ns: Maybe };
-export type Change = Named & Comparison & { kind: string; key: string | null };
+export type Change = Named & Comparison & { kind: string; key: string | null; significant: boolean };
 export type Changes =
   | { refusal: string }
   | {

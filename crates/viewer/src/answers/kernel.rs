@@ -104,7 +104,8 @@ fn listing<'a>(kernel: &AnnotatedKernel<'a>, most: usize) -> Value {
     let mut shown = Vec::from_iter(kernel.instructions.iter().enumerate());
     shown.sort_by_key(|(_, instruction)| Reverse(instruction.tally.weights()));
     shown.truncate(most);
-    shown.sort_by_key(|&(place, _)| place);
+    // With neither offsets nor lines there is no order to go back to.
+    shown.sort_by_key(|&(place, it)| it.offset.or(it.origin.place.line).map(|_| place));
 
     let mut lines = Numbered::new();
     let mut line_of = |place: &SourcePlace<'a>| Some(lines.place((place.file, place.line?), || *place));

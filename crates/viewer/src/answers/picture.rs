@@ -55,8 +55,10 @@ pub(crate) fn answer(
             let (mut joined, mut last_start) = (Vec::new(), row.origin);
             let of_strip =
                 pieces.iter().filter(|piece| KINDS[usize::from(piece.kind)].is_sample() == is_sample);
-            coarsen(of_strip.copied(), width, &mut joined);
-            for (lane, piece) in assign(&joined, row.kind != RowKind::Stream) {
+            let (width, nests) =
+                (width.saturating_mul(if is_sample { 2 } else { 1 }), row.kind != RowKind::Stream);
+            coarsen(of_strip.copied(), width, nests, &mut joined);
+            for (lane, piece) in assign(&joined, nests) {
                 let height = if is_sample { 0 } else { usize::from(piece.height) };
                 drawn.depth = drawn.depth.max((lane + height).min(MOST_LANES));
                 if lane < lanes.min(MOST_LANES) {

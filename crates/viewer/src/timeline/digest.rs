@@ -34,7 +34,7 @@ impl Level {
     fn of<I: Iterator<Item = Piece>>(tracks: impl Iterator<Item = (TrackId, I)>, width: i64) -> Self {
         let mut level = Self { width, ..Self::default() };
         for (track, pieces) in tracks {
-            coarsen(pieces, width, &mut level.pieces);
+            coarsen(pieces, width, true, &mut level.pieces);
             level.runs.push([track.0, level.pieces.len() as i64]);
         }
         level.pieces.shrink_to_fit();

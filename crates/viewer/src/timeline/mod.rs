@@ -188,6 +188,6 @@ impl Picture {
     fn add(&mut self, track: TrackId, pieces: impl Iterator<Item = Piece>, window: &Range<i64>, width: i64) {
         let shown =
             pieces.take_while(|piece| piece.start < window.end).filter(|piece| overlaps(piece, window));
-        coarsen(shown, width, self.pieces.entry(track).or_default());
+        coarsen(shown, width, true, self.pieces.entry(track).or_default());
     }
 }

@@ -44,8 +44,9 @@ impl Piece {
 }
 
 /// Joins the pieces that are shorter than `width` into clusters of at most twice that. A cluster never crosses either end
-/// of a longer piece, so it has one parent. Pieces come in order of start, and leave so.
-pub(crate) fn coarsen(pieces: impl Iterator<Item = Piece>, width: i64, out: &mut Vec<Piece>) {
+/// of a longer piece, so it has one parent. Pieces come in order of start, and leave so. If they do not nest, those that
+/// overlap are taken to be clusters whose events alternate, as a stream's kernels and copies do.
+pub(crate) fn coarsen(pieces: impl Iterator<Item = Piece>, width: i64, nests: bool, out: &mut Vec<Piece>) {
     // The ends of the long pieces that are open, and of the cluster's own with their heights; the nearest last.
     let (mut long_ends, mut open) = (Vec::<i64>::new(), Vec::<(i64, u16)>::new());
     let (mut joins_until, mut depth) = (i64::MIN, 0u16);
@@ -57,21 +58,17 @@ pub(crate) fn coarsen(pieces: impl Iterator<Item = Piece>, width: i64, out: &mut
             out.push(piece);
             continue;
         }
-        let joins = |cluster: &&mut Piece| {
-            piece.start < joins_until || joins_until > i64::MIN && piece.end <= cluster.end
-        };
-        match out.last_mut().filter(joins) {
+        match out.last_mut().filter(|_| piece.start < joins_until) {
             Some(cluster) => {
                 while let Some((_, height)) = open.pop_if(|(end, _)| *end <= piece.start) {
                     depth = depth.saturating_sub(height);
                 }
                 depth = depth.saturating_add(piece.height);
-                if piece.end > cluster.end {
-                    cluster.busy += piece.busy.min(piece.end.saturating_sub(cluster.end) as f32);
-                    cluster.end = piece.end;
-                }
+                let beyond = piece.end.saturating_sub(cluster.end).max(0) as f32;
+                cluster.busy += if nests { piece.busy.min(beyond) } else { piece.busy };
+                cluster.end = cluster.end.max(piece.end);
                 cluster.count = cluster.count.saturating_add(piece.count);
-                cluster.height = cluster.height.max(depth);
+                cluster.height = cluster.height.max(if nests { depth } else { piece.height });
                 if piece.longest > cluster.longest {
                     (cluster.longest, cluster.name, cluster.kind) = (piece.longest, piece.name, piece.kind);
                 }
@@ -104,7 +101,7 @@ mod tests {
 
     fn coarsened(pieces: &[Piece], width: i64) -> Vec<Piece> {
         let mut out = Vec::new();
-        coarsen(pieces.iter().copied(), width, &mut out);
+        coarsen(pieces.iter().copied(), width, true, &mut out);
         out
     }
 

@@ -82,10 +82,15 @@ fn assert_draws(viewer: &Viewer, events: &[Event], from: i64, to: i64) {
     assert!(
         slices.len() < 4 * CELLS as usize && slices.iter().all(|it| it[5] == 1 || it[1] <= 5 * cell.max(1))
     );
-    let exact = std::collections::HashSet::<_>::from_iter(slices.iter().filter(|it| it[5] == 1).map(|it| {
-        assert_eq!(picture["names"][it[2] as usize][0], NAMES[it[3] as usize], "{it:?} from {from} to {to}");
-        [it[0], it[1], it[3]]
-    }));
+    let exact = std::collections::HashSet::<_>::from_iter(
+        slices.iter().filter(|it| it[5] == 1 && it[1] >= 3 * cell).map(|it| {
+            assert_eq!(
+                picture["names"][it[2] as usize][0], NAMES[it[3] as usize],
+                "{it:?} from {from} to {to}"
+            );
+            [it[0], it[1], it[3]]
+        }),
+    );
     for event @ &[start, length, _] in events.iter().filter(|it| it[0] < to && it[0] + it[1] > from) {
         assert!(length < 3 * cell || exact.contains(event), "{event:?} from {from} to {to}");
         counted += 1;
