@@ -1,6 +1,6 @@
 //! Keeps what took long to work out of a large recording, in the user's cache folder. Any of it may be deleted.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bytemuck::Pod;
-use lanescope_store::{PartInfo, digest};
+use lanescope_store::digest;
 
+use crate::source::Source;
 use crate::timeline::{Digest, Level};
 
 /// Those that were opened longest ago make room.
@@ -19,14 +20,24 @@ pub(crate) struct Cache(PathBuf);
 
 impl Cache {
     /// `None` for a recording that may still change.
-    pub(crate) fn of(parts: &BTreeMap<u32, PartInfo>) -> Option<Self> {
+    pub(crate) fn of(source: &Source) -> Option<Self> {
+        let parts = source.job.as_ref().map_or(source.recording.parts(), |job| &job.parts);
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let all = variable("XDG_CACHE_HOME")
             .or_else(|| Some(variable("HOME")?.join(".cache")))?
             .join("lanescope/views");
-        // The parts have their tables' checksums. Another build of ours may work things out otherwise.
-        let own = fs::metadata("/proc/self/exe").ok()?;
-        let identity = serde_json::to_vec(&(parts, own.size(), own.mtime(), own.mtime_nsec())).ok()?;
+        // The parts have their tables' checksums, but a file may have been damaged since. Another build of ours may work
+        // things out otherwise.
+        let files = source
+            .folder
+            .iter()
+            .flat_map(|folder| within(&folder.join("parts")))
+            .flat_map(|part| within(&part));
+        let stamps = files
+            .chain(["/proc/self/exe".into()])
+            .flat_map(fs::metadata)
+            .map(|it| (it.size(), it.mtime(), it.mtime_nsec()));
+        let identity = serde_json::to_vec(&(parts, &source.warnings, BTreeSet::from_iter(stamps))).ok()?;
         let is_settled = parts.values().all(|part| part.tables.is_some());
         let folder = is_settled.then(|| all.join(digest(&identity)))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
@@ -49,6 +60,10 @@ impl Cache {
             Ok(draft.persist(self.0.join(name))?)
         });
     }
+}
+
+fn within(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn make_room(all: &Path) -> io::Result<()> {

@@ -42,7 +42,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
             "opening": answers::opening(vec![answers::side(&subject, &subject, &rows)]),
             "summary": summary::answer(&subject, &report, TABLE_ROWS >> halvings),
             "flame": profile.answer(FLAME_NODES >> halvings),
-            "picture": picture::answer(&subject, &rows, &whole, width, lanes, None),
+            "picture": picture::answer(&subject, &rows, &whole, width, lanes, None).without_lanes_from(lanes),
             "path": (!subject.is_large()).then(|| path::answer(&subject, &whole, width)),
             "kernels": Value::from(Map::from_iter(kernels)),
         });

@@ -1,6 +1,7 @@
 //! What the command opens for the viewer.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lanescope_analysis::Summary;
@@ -12,6 +13,8 @@ pub const FIRST_RANKS: u32 = 32;
 pub struct Source {
     /// As the user gave it.
     pub name: String,
+    /// Where it lies, unless it has just been imported.
+    pub folder: Option<PathBuf>,
     pub recording: Arc<Recording>,
     /// The same as `report`'s, and so of all ranks.
     pub summarize: Box<dyn Fn(&Recording) -> Summary + Send + Sync>,

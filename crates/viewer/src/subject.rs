@@ -39,10 +39,9 @@ impl Subject {
 
     /// Takes up what an earlier opening has left, before any request.
     pub(crate) fn with_cache(self) -> Self {
-        let parts = self.source.job.as_ref().map_or(self.recording().parts(), |job| &job.parts);
         let is_worth_it =
             (self.is_large() || self.source.job.is_some()) && self.recording().damage().is_empty();
-        let cache = is_worth_it.then(|| Cache::of(parts)).flatten();
+        let cache = is_worth_it.then(|| Cache::of(&self.source)).flatten();
         let load = |name| cache.as_ref()?.load(name);
         let digests = load("timeline").and_then(|bytes| cache::decode(&bytes));
         for (place, digest) in self.timeline.digests.iter().zip(digests.unwrap_or_default()) {
@@ -95,8 +94,12 @@ impl Subject {
     ) -> &'a [u8] {
         place.get_or_init(|| {
             let _turn = crate::threads::lock(&self.turn);
-            let json = answer().to_string().into_bytes();
-            self.save(name, &json);
+            let answer = answer();
+            let json = answer.to_string().into_bytes();
+            // A job's summary has read ranks that are not open here.
+            if answer["complete"] != false {
+                self.save(name, &json);
+            }
             json
         })
     }

@@ -63,6 +63,8 @@ const changesPage = (answer) => {
       ["change", inPercent(time)],
       ["noise", time.noise_ns != null && duration(time.noise_ns)],
     ]),
+    changes.rows.length < changes.count &&
+      note(`These are ${count(changes.rows.length)} of ${count(changes.count)} changes.`),
     changes.rows.some((row) => !row.significant) && note("A change marked ~ is large, but within its own noise."),
     ...warnings.map((text) => el("p", { class: "warning" }, `Warning: ${text}`)),
     tables.length > 0 ? el("div", { class: "tables" }, ...tables) : note("Nothing changed by more than its noise."),

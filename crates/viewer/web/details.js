@@ -1,9 +1,9 @@
 // The panel under the timeline: one event with its stacks, or the statistics of an area.
 
-/** @import { Address, Event, Side, Span, StackFrame, Statistic, Top } from "./types" */
+/** @import { Address, Event, Side, Span, StackFrame, Statistics } from "./types" */
 /** @import { Child } from "./dom.js" */
 import { opening } from "./backend.js";
-import { button, el, facts, note } from "./dom.js";
+import { button, damageNote, el, facts, note } from "./dom.js";
 import { link, toKernel } from "./state.js";
 import { TIMING } from "./summary.js";
 import { table, words } from "./table.js";
@@ -82,7 +82,7 @@ export const eventDetails = (side, address, event, follow) => {
   return [el("div", { class: "beside" }, about, ...stacks)];
 };
 
-/** @type {(area: Span, statistics: Top<Statistic>) => Child[]} */
+/** @type {(area: Span, statistics: Statistics) => Child[]} */
 export const areaDetails = ({ from, to }, statistics) => [
   el(
     "p",
@@ -91,6 +91,7 @@ export const areaDetails = ({ from, to }, statistics) => [
     link({ tab: "flame", focus: null }, "Its flame graph"),
     link({ from, to }, "Zoom to it"),
   ),
+  damageNote(statistics),
   table(
     statistics,
     [

@@ -34,6 +34,10 @@ export const button = (text, onClick, attributes = {}) => {
 /** @type {(...children: Child[]) => HTMLElement} */
 export const note = (...children) => el("p", { class: "note" }, ...children);
 
+/** @type {(answer: { damaged_files: number } | null) => HTMLElement | null} */
+export const damageNote = (answer) =>
+  answer?.damaged_files ? el("p", { class: "warning" }, "Events in damaged files are missing: see the summary.") : null;
+
 /** @type {(pairs: [string, Child][]) => HTMLElement} */
 export const facts = (pairs) =>
   el(

@@ -10,7 +10,7 @@ import { hashOf } from "./colours.js";
 /** Its left edge and its width are shares of 1. @typedef {{ branch: Branch, depth: number, left: number, width: number }} Box */
 
 export const WEIGHTS = ["cpu", "wait", "gpu"];
-const MOST_DEPTH = 400;
+export const MOST_DEPTH = 400;
 
 /**
  * With `folds`, a run of native frames under Python keeps only its first, which is the function that Python called.

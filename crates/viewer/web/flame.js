@@ -4,8 +4,8 @@
 /** @import { Box } from "./flame-tree.js" */
 import { ask } from "./backend.js";
 import { colourOf, themed } from "./colours.js";
-import { button, el, note, prepared, put, showTip, whenAnswered, writeWithin } from "./dom.js";
-import { boxesOf, isMatch, labelOf, matchedTime, treeOf, WEIGHTS } from "./flame-tree.js";
+import { button, damageNote, el, note, prepared, put, showTip, whenAnswered, writeWithin } from "./dom.js";
+import { boxesOf, isMatch, labelOf, MOST_DEPTH, matchedTime, treeOf, WEIGHTS } from "./flame-tree.js";
 import { get, go, link, onChangeOf, searchBox, selectedArea, set, toKernel } from "./state.js";
 import { count, duration, moment, percent } from "./units.js";
 
@@ -56,17 +56,19 @@ const flameGraph = (flame) => {
     });
     const unfold = () => set({ native: folds ? "all" : null, focus: null });
     put(controls, ...choices, hasPython && button("All native frames", unfold, { "aria-pressed": String(!folds) }));
+    boxes = boxesOf(focus, weight, 0.5 / Math.max(1, holder.clientWidth));
+    const isCut = boxes[boxes.length - 1].depth - boxes.findIndex((box) => box.branch === focus) >= MOST_DEPTH;
     const matched = text ? matchedTime(trees[0].root, weight, text) : 0;
     put(
       caption,
       text && `${duration(matched)} (${percent(matched, flame.totals[weight])}) is in or under frames that match. `,
       focus.frame.key && link(toKernel(focus.frame.key), `Open ${focus.frame.short}`),
       ` Click a frame to zoom in. Those under ${Number((100 * flame.least_share).toPrecision(2))}% are left out.`,
+      isCut && " So are the deepest, until you zoom in.",
       flame.frames.some((frame) => frame.kind === "gpu_line") &&
         " The times of a kernel's lines are estimates from samples.",
     );
     if (search !== document.activeElement) search.value = text ?? "";
-    boxes = boxesOf(focus, weight, 0.5 / Math.max(1, holder.clientWidth));
     canvas.ariaLabel = `A flame graph of ${WEIGHT_NAMES[weight]} time, with ${count(boxes.length)} frames`;
     paintFlame(canvas, boxes, holder.clientWidth);
   };
@@ -108,7 +110,11 @@ export const flamePane = (side, signal) => {
           link({ area: null, rows: null }, "Show the whole run"),
         );
       const isBlank = flame.totals.every((ns) => ns === 0);
-      return [selection, ...(isBlank ? [note("There are no samples, waits or GPU work here.")] : nodes)];
+      return [
+        selection,
+        damageNote(flame),
+        ...(isBlank ? [note("There are no samples, waits or GPU work here.")] : nodes),
+      ];
     });
   });
   const update = () => {

@@ -150,7 +150,7 @@ export const listenToGestures = (canvas, scene, actions, signal) => {
     const [began, now] = [drag.x, x].map((at) => Math.round(timeAt({ span, width: scene.width }, at)));
     if (drag.pans) return show({ from: span.from + began - now, to: span.to + began - now });
     const bands = scene.layout.between(Math.min(drag.y, y), Math.max(drag.y, y) + 1);
-    const rows = runsOf(bands.filter((band) => band.type === "row").map((band) => band.number));
+    const rows = runsOf([...new Set(bands.flatMap((band) => scene.layout.rowsOf(band)))]);
     canvas.dataset.dragging = "";
     set({ area: [scene.side.number, Math.min(began, now), Math.max(began, now)].join("_"), rows, event: null });
   });
@@ -161,6 +161,7 @@ export const listenToGestures = (canvas, scene, actions, signal) => {
     drag = null;
   });
   canvas.addEventListener("pointercancel", () => {
+    delete canvas.dataset.dragging;
     drag = null;
   });
   canvas.addEventListener("pointerleave", () => showTip(null));

@@ -79,7 +79,7 @@ const kernelTable = (summary, entries) => {
         ),
       ],
       50,
-    ) ?? note("No kernel matches.")
+    ) ?? note(`None of the ${count(entries.length)} busiest kernels matches.`)
   );
 };
 
@@ -152,6 +152,8 @@ const insideOf = (details) => {
       variants.length > 1 && el("span", { class: "group" }, ...variants),
       note([listing.architecture, ...resources].filter(Boolean).join(", ")),
     ),
+    variants.length < details.variant_count &&
+      note(`These are ${variants.length} of ${details.variant_count} variants.`),
     ...details.warnings.map((text) => el("p", { class: "warning" }, text)),
     node,
   ];
@@ -191,7 +193,7 @@ const kernelPage = (side, summary, { key, name, short, timed, measured }, detail
         figure("GPU time", (row) => row.gpu_ns, duration),
       ]),
     timed &&
-      table({ count: timed.variants.length, rows: timed.variants }, [words("Shapes", shapeOf), ...COUNT_AND_TOTAL]),
+      table({ count: timed.variant_count, rows: timed.variants }, [words("Shapes", shapeOf), ...COUNT_AND_TOTAL]),
   ),
   measured.length > 0 && el("h2", {}, "Counters"),
   ...measured.map(countersOf),

@@ -102,6 +102,13 @@ export class Layout {
     return this.bands.filter((band) => band.top < bottom && band.top + band.height > top);
   }
 
+  /** With those that it hides. @param {Band} band @returns {number[]} */
+  rowsOf({ type, number }) {
+    if (type === "row") return [number];
+    const hides = type === "fold" || isListed("closed", this.side, number);
+    return hides ? (this.groups.get(number) ?? []).filter((row) => !this.byRow.has(row)) : [];
+  }
+
   /** Opens what hides a row. @param {number} row */
   uncover(row) {
     const { group, is_folded } = this.side.rows[row];
@@ -119,7 +126,7 @@ export class Layout {
     };
     const contents = {
       group: () => [opener("closed", side.groups[number].label)],
-      fold: () => [opener("unfolded", `${count(extra)} idle threads and metrics`)],
+      fold: () => [opener("unfolded", `${count(extra)} more threads and metrics`)],
       row: () => [
         el("span", { title: side.rows[number].label }, side.rows[number].label),
         extra > 0 && opener("tall", `${extra} deeper lanes`),

@@ -70,7 +70,7 @@ const ranksBox = (job) => {
       .join("&");
     if (box.reportValidity()) location.assign(url);
   });
-  const title = "The summary and the table of kernels are of all ranks. The other views are of these.";
+  const title = "The summary and the kernels' times are of all ranks. The rest is of these.";
   return el("label", { title }, "Ranks ", box, ` of ${job.ranks}`);
 };
 

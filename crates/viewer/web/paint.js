@@ -258,7 +258,7 @@ export const thingAt = (scene, x, y) => {
   );
   if (at < 0 || !scene.picture) return null;
   const [start, length, place, , , events] = numbers.slice(at, at + SLICE_NUMBERS);
-  const [name, kind] = scene.picture.names[place];
+  const [name, kind, tag] = scene.picture.names[place];
   const time = scene.side.groups[scene.side.rows[band.number].group].in_cycles
     ? `${count(length)} cycles`
     : duration(length);
@@ -266,5 +266,5 @@ export const thingAt = (scene, x, y) => {
     events > 1
       ? [`${count(events)} events in ${time}`, `${length && lane >= 0 ? "The longest" : "One"} is ${name}`]
       : [name, opening.kinds[kind] + (length ? `, ${time}` : "")];
-  return { lines, address: { row: band.number, kind, start, length }, isCluster: events > 1 };
+  return { lines, address: { row: band.number, kind, start, length, tag }, isCluster: events > 1 };
 };

@@ -99,13 +99,13 @@ const numbersOf = (key, side) => {
 
 /** @type {(side: Side) => Address | null} */
 export const selectedEvent = (side) => {
-  const [row, kind, start, length] = numbersOf("event", side) ?? [];
-  return length === undefined || !side.rows[row] ? null : { row, kind, start, length };
+  const [row, kind, start, length, tag] = numbersOf("event", side) ?? [];
+  return tag === undefined || !side.rows[row] ? null : { row, kind, start, length, tag };
 };
 
 /** @type {(side: Side, address: Address) => Edits} */
-export const selectEvent = (side, { row, kind, start, length }) => ({
-  event: [side.number, row, kind, start, length].join("_"),
+export const selectEvent = (side, { row, kind, start, length, tag }) => ({
+  event: [side.number, row, kind, start, length, tag].join("_"),
   area: null,
   rows: null,
 });

@@ -4,7 +4,7 @@
 /** @import { Scene } from "./paint.js" */
 import { ask, isExport, opening } from "./backend.js";
 import { areaDetails, eventDetails } from "./details.js";
-import { button, el, facts, note, prepared, put, showTip, whenAnswered } from "./dom.js";
+import { button, damageNote, el, facts, note, prepared, put, showTip, whenAnswered } from "./dom.js";
 import { bringIntoView, KEYS_HELP, listenToGestures, shownSpan } from "./gestures.js";
 import { FIRST_LANES, Layout, layoutKeys, MOST_LANES } from "./layout.js";
 import { legAt, PATH_HEIGHT, paintRows, paintRuler, RULER_HEIGHT, withStarts } from "./paint.js";
@@ -47,7 +47,7 @@ const pictureFeed = (scene, signal, report) => {
       lanes: bands.some((band) => band.lanes > FIRST_LANES) ? MOST_LANES : FIRST_LANES,
     };
   };
-  let asking = "";
+  let [asking, curves] = ["", /** @type {Promise<void> | null} */ (null)];
   const refresh = async () => {
     if (asking !== JSON.stringify(question())) patience.abort();
     if (isAsking) return;
@@ -60,7 +60,8 @@ const pictureFeed = (scene, signal, report) => {
           : ask("picture", question()));
         const lacking = picture.missing + picture.coarse;
         [scene.picture, answered] = [withStarts(picture), lacking === 0 ? asking : ""];
-        if (picture.lacks_curves) ask("curves", { side: scene.side.number }, signal).then(askAgain, () => {});
+        if (picture.lacks_curves)
+          curves ??= ask("curves", { side: scene.side.number }, signal).then(askAgain, () => {});
         report(
           picture.missing
             ? `Still reading: ${count(picture.missing)} blocks of events are not drawn yet`
@@ -101,7 +102,7 @@ const pathFeed = (scene, signal, report) => {
     if (wanted === JSON.stringify(question())) return;
     wanted = JSON.stringify(question());
     if (!question()) scene.path = null;
-    report(scene.side.is_large && question() !== null);
+    report(question() !== null && (scene.side.is_large || !scene.path));
     clearTimeout(timer);
     timer = setTimeout(fetchPath, scene.side.is_large ? PATH_DELAY_MS : 0);
   };
@@ -208,14 +209,14 @@ export const timelinePane = (side, signal) => {
   };
   const askForPicture = pictureFeed(scene, signal, (text) => {
     if (scene.picture && layout.learn(scene.picture)) rearrange();
-    const damage = scene.picture?.damaged_files ? "Events in damaged files are missing: see the summary." : "";
-    [status.textContent, isSettled] = [text || damage, text === ""];
+    put(status, text || damageNote(scene.picture));
+    isSettled = text === "";
     redraw();
   });
   const askForPath = pathFeed(scene, signal, (isWaiting) => {
     const text = isWaiting
       ? "Critical path: working…"
-      : scene.path?.legs.length === 0
+      : !scene.path?.legs.length
         ? "Critical path: none here"
         : "Critical path";
     pathLabel.textContent = showsPath(side) ? text : "";
@@ -249,7 +250,7 @@ export const timelinePane = (side, signal) => {
     [scene.event, panel.hidden] = [null, !address && !area];
     if (address) {
       whenAnswered(panel, ask("event", { side: side.number, ...address }, signal), (event) => {
-        scene.event = event;
+        scene.event = JSON.stringify(selectedEvent(side)) === JSON.stringify(address) ? event : null;
         redraw();
         return eventDetails(side, address, event, follow);
       });

@@ -32,7 +32,7 @@ export type Side = {
 
 export type Drawn = { slices: number[]; samples: number[]; depth: number; steps: number[]; scale: [number, number] };
 export type Picture = {
-  names: [string, number][];
+  names: [string, number, number][];
   rows: Record<number, Drawn>;
   missing: number;
   coarse: number;
@@ -40,7 +40,7 @@ export type Picture = {
   damaged_files: number;
 };
 export type Path = { legs: number[]; names: [string, string][] };
-export type Address = { row: number; kind: number; start: number; length: number };
+export type Address = { row: number; kind: number; start: number; length: number; tag: number };
 export type StackFrame = { short: string; kind: string; place: string; is_origin: boolean };
 export type Event = Named & {
   key: string | null;
@@ -51,6 +51,8 @@ export type Event = Named & {
 };
 export type Statistic = Named & { kind: string; key: string | null; count: number; total_ns: number; max_ns: number };
 
+export type Statistics = Top<Statistic> & { damaged_files: number };
+
 export type Frame = Named & { kind: string; place: string | null; key: string | null };
 /** Five numbers a node: its parent's place, its frame's, and its CPU, wait and GPU time. */
 export type Flame = {
@@ -58,6 +60,7 @@ export type Flame = {
   nodes: number[];
   totals: number[];
   least_share: number;
+  damaged_files: number;
   rows_on_other_clocks?: number;
 };
 
@@ -78,6 +81,7 @@ export type Kernel = Total &
     median_ns: number;
     p5_ns: number;
     p95_ns: number;
+    variant_count: number;
     variants: (Shape & { count: number; total_ns: number })[];
   };
 export type Measured = Shape &
@@ -196,7 +200,7 @@ export type Answers = {
   curves: null;
   path: Path | null;
   event: Event | null;
-  statistics: Top<Statistic>;
+  statistics: Statistics;
   search: Address | null;
   flame: Flame;
   kernel: KernelDetails | null;

@@ -94,5 +94,12 @@ fn source(path: &Path, opened: &Opened) -> Source {
         in_shares.unwrap_or_else(|| summarize(recording, frames, &metrics_of(recording)))
     };
     let (name, recording) = (path.display().to_string(), opened.recording.clone());
-    Source { name, recording, summarize: Box::new(summarize), warnings: Vec::new(), job: None }
+    Source {
+        name,
+        folder: lanescope_store::has_parts(path).then(|| path.into()),
+        recording,
+        summarize: Box::new(summarize),
+        warnings: Vec::new(),
+        job: None,
+    }
 }

@@ -35,6 +35,7 @@ pub(super) struct Address {
     kind: u16,
     start: i64,
     length: i64,
+    tag: u32,
 }
 
 impl Address {
@@ -44,6 +45,7 @@ impl Address {
             kind: piece.kind,
             start: subject.rows.rows[row].shown(piece.start),
             length: piece.length(),
+            tag: piece.tag(),
         }
     }
 }
@@ -75,13 +77,15 @@ pub(crate) fn answer(subject: &Subject, request: &Request) -> Result<Value, Refu
     };
     let schema = kind.table.schema();
     let mut rows = recording.rows(kind.table, &query, &Vec::from_iter(0..schema.width()));
-    let is_it = |cells: &[i64]| {
-        cells[Schema::START] == start && schema.end_of(cells).saturating_sub(start).max(0) == length
+    let (name_at, tag) = (schema.position(kind.named_by), request.number::<u32>("tag")?);
+    let piece_of = |cells: &[i64]| {
+        let length = schema.end_of(cells).saturating_sub(cells[Schema::START]);
+        Piece::event(number, name_at.map_or(NULL, |at| cells[at]), cells[Schema::START], length)
     };
     while rows.advance(recording) {
-        if is_it(rows.row()) {
+        let piece = piece_of(rows.row());
+        if (piece.start, piece.length(), piece.tag()) == (start, length, tag) {
             let (event, catalog) = (Event { schema, cells: rows.row().into() }, recording.catalog());
-            let piece = Piece::event(number, event.get(kind.named_by).unwrap_or(NULL), start, length);
             let name = names::full(&piece, catalog);
             let facts = schema
                 .columns
@@ -195,10 +199,10 @@ fn with_id(
     for block in blocks {
         let kind = KINDS.iter().position(|kind| kind.table == block.table).unwrap_or_default() as u16;
         if subject.recording().columns(block, [column])[0].contains(&id) {
-            let [ids, tracks, starts, lengths] =
-                subject.recording().columns(block, [column, "track", "start_ns", "duration_ns"]);
+            let columns = [column, "track", "start_ns", "duration_ns", KINDS[usize::from(kind)].named_by];
+            let [ids, tracks, starts, lengths, names] = subject.recording().columns(block, columns);
             for at in (0..ids.len()).filter(|&at| ids[at] == id) {
-                let piece = Piece::event(kind, NULL, starts[at], lengths[at]);
+                let piece = Piece::event(kind, names[at], starts[at], lengths[at]);
                 found.extend(
                     subject.rows.number_of(TrackId(tracks[at])).map(|row| Address::of(subject, row, &piece)),
                 );

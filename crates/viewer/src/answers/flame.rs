@@ -16,10 +16,10 @@ pub(crate) const MOST_NODES: usize = 40_000;
 const LEAST_SHARE: f64 = 1e-4;
 const LONGEST_NAME: usize = 300;
 
-pub(crate) struct Flame<'a>(Profile<'a>);
+pub(crate) struct Flame<'a>(Profile<'a>, &'a Subject);
 
 pub(crate) fn of_whole(subject: &Subject) -> Flame<'_> {
-    Flame(Profile::read(subject.recording(), &Selection::default(), Frames::Telling))
+    Flame(Profile::read(subject.recording(), &Selection::default(), Frames::Telling), subject)
 }
 
 /// One window can be on one clock only, which is that of the first row.
@@ -33,7 +33,7 @@ pub(crate) fn of_area(subject: &Subject, request: &Request) -> Result<Value, Ref
     let selection =
         Selection { window: Some(first.window(&window)), tracks: Some(tracks), ..Selection::default() };
     let mut answer =
-        Flame(Profile::read(subject.recording(), &selection, Frames::Telling)).answer(MOST_NODES);
+        Flame(Profile::read(subject.recording(), &selection, Frames::Telling), subject).answer(MOST_NODES);
     answer["rows_on_other_clocks"] = left_out.into();
     Ok(answer)
 }
@@ -61,6 +61,7 @@ impl Flame<'_> {
             let (parent, times) = (node.parent.map_or(-1, |parent| parent as i64), node.times);
             nodes.extend([parent, frame as i64, times.cpu_ns, times.wait_ns, times.gpu_ns]);
         }
-        json!({ "frames": frames.list, "nodes": nodes, "totals": [total.cpu_ns, total.wait_ns, total.gpu_ns], "least_share": share })
+        json!({ "frames": frames.list, "nodes": nodes, "totals": [total.cpu_ns, total.wait_ns, total.gpu_ns], "least_share": share,
+"damaged_files": self.1.recording().damage().len() })
     }
 }

@@ -34,7 +34,8 @@ struct Leg {
 impl Path {
     fn of(subject: &Subject, asked: Option<Range<i64>>) -> Self {
         let (mut legs, mut names, _turn) = (Vec::new(), Numbered::new(), lock(&subject.turn));
-        let window = asked.as_ref().zip(subject.rows.rows.first()).map(|(asked, row)| row.window(asked));
+        let on_clock = |ns: i64| ns.saturating_add(subject.rows.origin);
+        let window = asked.as_ref().map(|asked| on_clock(asked.start)..on_clock(asked.end));
         critical_path(subject.recording(), window, MOST_EVENTS, |slice| {
             let Some(number) = subject.rows.number_of(slice.track) else { return };
             let (row, kind) = (&subject.rows.rows[number], slice.kind.label());

@@ -13,8 +13,8 @@ use crate::timeline::{KINDS, MOST_LANES, Piece, Row, RowKind, Windows, assign, c
 
 #[derive(Serialize)]
 pub(crate) struct Picture {
-    /// Each with its kind.
-    names: Vec<(String, u16)>,
+    /// Each with its kind and its tag.
+    names: Vec<(String, u16, u32)>,
     rows: BTreeMap<usize, Drawn>,
     /// The blocks that are still to be read, and those that are coarser than they should be.
     missing: usize,
@@ -62,7 +62,8 @@ pub(crate) fn answer(
                 let height = if is_sample { 0 } else { usize::from(piece.height) };
                 drawn.depth = drawn.depth.max((lane + height).min(MOST_LANES));
                 if lane < lanes.min(MOST_LANES) {
-                    let name = || (names::short(piece, subject.recording().catalog()), piece.kind);
+                    let name =
+                        || (names::short(piece, subject.recording().catalog()), piece.kind, piece.tag());
                     let name = names.place((piece.kind, piece.name), name);
                     let busy = (10.0 * piece.busy / piece.length().max(1) as f32).round() as i64;
                     let since = piece.start.saturating_sub(std::mem::replace(&mut last_start, piece.start));
@@ -96,6 +97,14 @@ pub(crate) fn answer(
         coarse: found.coarse,
         lacks_curves,
         damaged_files: subject.recording().damage().len(),
+    }
+}
+
+impl Picture {
+    /// For a page that cannot ask for more.
+    pub(crate) fn without_lanes_from(mut self, lanes: usize) -> Self {
+        self.rows.values_mut().for_each(|row| row.depth = row.depth.min(lanes));
+        self
     }
 }
 

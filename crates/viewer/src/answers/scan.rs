@@ -71,6 +71,7 @@ pub(crate) fn statistics(subject: &Subject, request: &Request) -> Result<Value, 
         (row["kind"], row["short"], row["name"]) =
             (kind.label.into(), names::short(piece, catalog).into(), name.into());
     }
+    answer["damaged_files"] = subject.recording().damage().len().into();
     Ok(brief(answer))
 }
 

@@ -21,7 +21,11 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
         let (place, times) = (base_name(&line.file).to_owned() + &line.line.map(|line| format!(":{line}")).unwrap_or_default(), line.times);
         json!({ "place": place, "function": line.function, "cpu_ns": times.cpu_ns, "wait_ns": times.wait_ns, "gpu_ns": times.gpu_ns })
     }));
-    let mut kernels = top(&summary.kernels, most, |kernel| of_kernel(&kernel.name));
+    let mut kernels = top(&summary.kernels, most, |kernel| {
+        let mut more = of_kernel(&kernel.name);
+        more["variant_count"] = kernel.variants.len().into();
+        more
+    });
     for kernel in kernels["rows"].as_array_mut().into_iter().flatten() {
         kernel["variants"]
             .as_array_mut()

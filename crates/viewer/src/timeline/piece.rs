@@ -1,5 +1,8 @@
 //! Events at less than full detail.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use bytemuck::{Pod, Zeroable};
 
 /// One event, or a cluster of short ones that lie close together on one track.
@@ -37,6 +40,24 @@ impl Piece {
         self.count > 1
     }
 
+    /// Where pieces nest, `depth` is that of the other's deepest event in this cluster.
+    #[inline]
+    fn join(&mut self, other: &Self, depth: Option<u64>) {
+        let beyond = other.end.saturating_sub(self.end).max(0) as f32;
+        self.busy += if depth.is_some() { other.busy.min(beyond) } else { other.busy };
+        (self.end, self.count) = (self.end.max(other.end), self.count.saturating_add(other.count));
+        self.height =
+            self.height.max(depth.map_or(other.height, |depth| depth.try_into().unwrap_or(u16::MAX)));
+        if other.longest > self.longest {
+            (self.longest, self.name, self.kind) = (other.longest, other.name, other.kind);
+        }
+    }
+
+    /// Tells two events with the same times apart. A whole id has more digits than JavaScript's numbers.
+    pub(crate) fn tag(&self) -> u32 {
+        self.name as u32
+    }
+
     /// Sorts one that encloses another first.
     pub(crate) fn order(&self) -> (i64, i64, u16) {
         (self.start, !self.end, self.kind)
@@ -47,48 +68,35 @@ impl Piece {
 /// of a longer piece, so it has one parent. Pieces come in order of start, and leave so. If they do not nest, those that
 /// overlap are taken to be clusters whose events alternate, as a stream's kernels and copies do.
 pub(crate) fn coarsen(pieces: impl Iterator<Item = Piece>, width: i64, nests: bool, out: &mut Vec<Piece>) {
-    // The ends of the long pieces that are open, and of the cluster's own with their heights; the nearest last.
-    let (mut long_ends, mut open) = (Vec::<i64>::new(), Vec::<(i64, u16)>::new());
-    let (mut joins_until, mut depth) = (i64::MIN, 0u16);
+    // The ends of the long pieces that are open, and of the cluster's own with their heights.
+    let (mut long_ends, mut open) = (BinaryHeap::new(), BinaryHeap::<Reverse<(i64, u16)>>::new());
+    let (mut joins_until, mut depth) = (i64::MIN, 0u64);
     for piece in pieces {
-        if piece.length() >= width {
-            while long_ends.pop_if(|end| *end <= piece.start).is_some() {}
-            long_ends.insert(long_ends.partition_point(|&end| end > piece.end), piece.end);
-            joins_until = i64::MIN;
+        let is_long = piece.length() >= width;
+        if let Some(cluster) = out.last_mut().filter(|_| !is_long && piece.start < joins_until) {
+            while let Some(&Reverse((_, height))) = open.peek().filter(|nearest| nearest.0.0 <= piece.start) {
+                open.pop();
+                depth -= u64::from(height);
+            }
+            depth += u64::from(piece.height);
+            cluster.join(&piece, nests.then_some(depth));
+        } else {
+            while long_ends.peek().is_some_and(|&Reverse(end)| end <= piece.start) {
+                long_ends.pop();
+            }
             out.push(piece);
-            continue;
-        }
-        match out.last_mut().filter(|_| piece.start < joins_until) {
-            Some(cluster) => {
-                while let Some((_, height)) = open.pop_if(|(end, _)| *end <= piece.start) {
-                    depth = depth.saturating_sub(height);
-                }
-                depth = depth.saturating_add(piece.height);
-                let beyond = piece.end.saturating_sub(cluster.end).max(0) as f32;
-                cluster.busy += if nests { piece.busy.min(beyond) } else { piece.busy };
-                cluster.end = cluster.end.max(piece.end);
-                cluster.count = cluster.count.saturating_add(piece.count);
-                cluster.height = cluster.height.max(if nests { depth } else { piece.height });
-                if piece.longest > cluster.longest {
-                    (cluster.longest, cluster.name, cluster.kind) = (piece.longest, piece.name, piece.kind);
-                }
+            if is_long {
+                long_ends.push(Reverse(piece.end));
+                joins_until = i64::MIN;
+                continue;
             }
-            None => {
-                while long_ends.pop_if(|end| *end <= piece.start).is_some() {}
-                // On a grid, so that clusters stay put as the picture is panned.
-                let next_line = piece.start.div_euclid(width).saturating_add(1).saturating_mul(width);
-                joins_until = long_ends.last().map_or(next_line, |&end| end.min(next_line));
-                open.clear();
-                depth = piece.height;
-                out.push(piece);
-            }
+            // On a grid, so that clusters stay put as the picture is panned.
+            let next_line = piece.start.div_euclid(width).saturating_add(1).saturating_mul(width);
+            joins_until = long_ends.peek().map_or(next_line, |&Reverse(end)| end.min(next_line));
+            open.clear();
+            depth = piece.height.into();
         }
-        match open.last() {
-            Some(&(end, _)) if end < piece.end => {
-                open.insert(open.partition_point(|&(end, _)| end > piece.end), (piece.end, piece.height));
-            }
-            _ => open.push((piece.end, piece.height)),
-        }
+        open.push(Reverse((piece.end, piece.height)));
     }
 }
 

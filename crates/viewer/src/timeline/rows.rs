@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::Series;
 
 /// Of a process's threads, those that are idle and those after so many are folded away.
-const SHOWN_THREADS: usize = 12;
+const SHOWN_THREADS: usize = 64;
 /// Of the busiest thread's CPU time. Pools spin for a while as they start. The second thread needs only a tenth of this.
 const IDLE_SHARE: f64 = 0.05;
 const LABEL_WIDTH: usize = 160;
@@ -54,8 +54,9 @@ pub(crate) struct Group {
 pub(crate) struct Rows {
     pub(crate) rows: Vec<Row>,
     pub(crate) groups: Vec<Group>,
-    /// The longest of any clock.
+    /// These two are of the clock that ran longest.
     pub(crate) duration: i64,
+    pub(crate) origin: i64,
     numbers: FxHashMap<TrackId, usize>,
 }
 
@@ -161,8 +162,12 @@ impl Rows {
                 in_cycles: part.is_some_and(is_in_cycles),
             });
         }
-        let duration = spans.values().map(|span| span.end.saturating_sub(span.start)).max().unwrap_or(0);
-        Self { numbers: rows.iter().map(|row| row.track).zip(0..).collect(), rows, groups, duration }
+        let (duration, origin) = spans
+            .values()
+            .map(|span| (span.end.saturating_sub(span.start), span.start))
+            .max()
+            .unwrap_or_default();
+        Self { numbers: rows.iter().map(|row| row.track).zip(0..).collect(), rows, groups, duration, origin }
     }
 
     pub(crate) fn number_of(&self, track: TrackId) -> Option<usize> {

@@ -65,7 +65,7 @@ fn no_request_reads_a_file_and_a_wrong_one_harms_nothing() {
             (least, 0, "-1"),
             (0, 9, "x"),
         ] {
-            let numbers = ["cells", "lanes", "rows", "row", "kind", "key", "length"]
+            let numbers = ["cells", "lanes", "rows", "row", "kind", "key", "length", "tag"]
                 .map(|key| format!("&{key}={rest}"))
                 .concat();
             let (status, body) =

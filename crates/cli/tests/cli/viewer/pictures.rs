@@ -141,7 +141,7 @@ fn at_every_scale_no_event_is_lost_and_each_that_is_wide_enough_is_itself_in_its
 }
 
 #[test]
-fn a_large_recording_opens_again_from_the_cache_and_a_spoilt_cache_is_passed_over() {
+fn a_large_recording_opens_again_from_the_cache_unless_that_or_the_recording_is_damaged() {
     let (lab, events) = nested(500);
     let whole = events.last().unwrap()[1] + 1;
     let open = || {
@@ -163,6 +163,29 @@ fn a_large_recording_opens_again_from_the_cache_and_a_spoilt_cache_is_passed_ove
         std::fs::write(file, bytes).unwrap();
     }
     open();
+
+    let table = lab.path("out/parts/0/calls.parquet");
+    let mut bytes = std::fs::read(&table).unwrap();
+    bytes[1000] ^= 1;
+    std::fs::write(table, bytes).unwrap();
+    let viewer = Viewer::start(&lab, "out");
+    assert_eq!(viewer.ask(&format!("/statistics?side=0&from=0&to={whole}"))["damaged_files"], 1);
+    assert_eq!(viewer.ask("/summary?side=0")["complete"], false);
+}
+
+#[test]
+fn two_events_with_the_same_times_are_told_apart() {
+    let (lab, span) =
+        (Lab::new(), |name| json!({ "ph": "X", "name": name, "pid": 1, "tid": 1, "ts": 5, "dur": 9 }));
+    lab.write("trace.json", json!({ "traceEvents": [span("outer"), span("inner")] }).to_string());
+    let viewer = Viewer::start(&lab, "trace.json");
+    for name in ["outer", "inner"] {
+        let found = viewer.ask(&format!("/search?side=0&text={name}&start=-1&row=0"));
+        let address = String::from_iter(
+            found.as_object().unwrap().iter().map(|(key, value)| format!("&{key}={value}")),
+        );
+        assert_eq!(viewer.ask(&format!("/event?side=0{address}"))["name"], name);
+    }
 }
 
 #[test]
