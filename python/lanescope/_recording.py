@@ -45,7 +45,9 @@ class Recording:
     def _repr_html_(self) -> str:
         """For notebooks. In a sandbox, the page can reach nothing of the notebook's."""
         page = html.escape(run("export", self.path, "--format=html", "--output=-").decode())
-        return f'<iframe sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0" srcdoc="{page}"></iframe>'
+        return (
+            f'<iframe sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0" srcdoc="{page}"></iframe>'
+        )
 
     def summary(self, top: int = 5) -> str:
         """The text of `lanescope report`, with `top` rows in each table."""

@@ -26,7 +26,8 @@ pub(crate) fn hints(gpu: &GpuFigures, gpus_used: usize, duration_ns: i64, is_imp
         ));
     }
     let unused = 100.0 - 100.0 * working_ns / duration_ns.max(1) as f64;
-    if unused >= 50.0 {
+    // A kernel that never ended has no times, and may be what kept it busy.
+    if unused >= 50.0 && gpu.unfinished_launches.is_none_or(|launches| launches == 0) {
         hints.push(format!(
             "the GPU had no work for {unused:.0}% of the run; unless that is start-up, look at the host in the timeline"
         ));

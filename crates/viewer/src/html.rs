@@ -1,6 +1,7 @@
 //! The page with its answers inside, as one file that is small enough to attach to a ticket.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
@@ -25,12 +26,23 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
     let subject = Subject::new(source);
     let (report, profile) = ((subject.source.summarize)(subject.recording()), flame::of_whole(&subject));
     let (listings, whole) = (kernel::Listings::of(&subject, None), 0..subject.rows.duration.max(1));
+    let evidence = summary::evidence(&subject, &report)
+        .filter(|it| !report.verdict.findings.is_empty() && it.end - it.start < whole.end / 2);
     subject.series();
     for halvings in 0..=TABLE_ROWS.ilog2() {
         let mut rows = Vec::from_iter(subject.rows.rows.iter().enumerate());
         rows.sort_by_key(|(_, row)| row.is_folded);
         rows.truncate((TIMELINE_ROWS >> (halvings / 2)).max(1));
-        let (width, lanes) = (width(&whole, CELLS >> halvings), MOST_LANES >> (halvings + 2).min(6));
+        let lanes = MOST_LANES >> (halvings + 2).min(6);
+        let view = |window: &Range<i64>| {
+            let width = width(window, CELLS >> halvings);
+            json!({
+                "from": window.start,
+                "to": window.end,
+                "picture": picture::answer(&subject, &rows, window, width, lanes, None).without_lanes_from(lanes),
+                "path": (!subject.is_large() || *window != whole).then(|| path::answer(&subject, window, width)),
+            })
+        };
         let names =
             Vec::from_iter(report.kernels.iter().take(TABLE_ROWS >> halvings).map(|kernel| &*kernel.name));
         let with_listings = Vec::from_iter(listings.hottest().take((KERNELS >> (halvings / 2)).max(1)));
@@ -42,8 +54,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
             "opening": answers::opening(vec![answers::side(&subject, &subject, &rows)]),
             "summary": summary::answer(&subject, &report, TABLE_ROWS >> halvings),
             "flame": profile.answer(FLAME_NODES >> halvings),
-            "picture": picture::answer(&subject, &rows, &whole, width, lanes, None).without_lanes_from(lanes),
-            "path": (!subject.is_large()).then(|| path::answer(&subject, &whole, width)),
+            "views": Vec::from_iter(evidence.iter().chain([&whole]).map(view)),
             "kernels": Value::from(Map::from_iter(kernels)),
         });
         let page = page::with(Some(&answers.to_string()));

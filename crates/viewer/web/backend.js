@@ -1,8 +1,9 @@
 // Asks the server or, in an exported file, the answers that are in the page.
 
-/** @import { Answers, Opening, Side } from "./types" */
+/** @import { Answers, Opening, Side, Span } from "./types" */
 
-/** @type {(Answers & { kernels: Record<string, Answers["kernel"]> }) | null} */
+/** @typedef {Span & Pick<Answers, "picture" | "path">} View */
+/** Its views go from the closest to the whole run. @type {(Answers & { kernels: Record<string, Answers["kernel"]>, views: View[] }) | null} */
 const enclosed = JSON.parse(document.getElementById("answers")?.textContent ?? "null");
 /** The token, and a large job's ranks. */
 const always = Object.fromEntries(new URLSearchParams(location.search));
@@ -11,7 +12,14 @@ export const isExport = enclosed !== null;
 
 /** @type {<Q extends keyof Answers>(question: Q, parameters?: Record<string, string | number>, signal?: AbortSignal) => Promise<Answers[Q]>} */
 export const ask = async (question, parameters = {}, signal = undefined) => {
-  if (enclosed) return structuredClone({ ...enclosed, kernel: enclosed.kernels[parameters.key] ?? null }[question]);
+  if (enclosed) {
+    // A picture is asked for with margins.
+    const slack = (Number(parameters.to) - Number(parameters.from)) / 10;
+    const covers = (/** @type {View} */ it) =>
+      it.from <= Number(parameters.from) + slack && Number(parameters.to) - slack <= it.to;
+    const view = enclosed.views.find(covers) ?? enclosed.views.at(-1);
+    return structuredClone({ ...enclosed, ...view, kernel: enclosed.kernels[parameters.key] ?? null }[question]);
+  }
   const pairs = Object.entries({ ...always, ...parameters }).map(([key, value]) => [key, String(value)]);
   const response = await fetch(`${question}?${new URLSearchParams(pairs)}`, { signal }).catch((error) => {
     throw signal?.aborted

@@ -43,7 +43,7 @@ const changesPage = (answer) => {
         title: "change",
         value: (row) => row.change_ns,
         show: (row) =>
-          row.significant ? signed(row.change_ns, duration(row.change_ns)) : `~${duration(row.change_ns)}`,
+          row.significant ? signed(row.change_ns, duration(row.change_ns)) : `(${duration(row.change_ns)})`,
       },
       { title: "%", value: (row) => row.percent, show: (row) => row.significant && inPercent(row) },
       figure("noise", (row) => row.noise_ns, duration),
@@ -65,7 +65,7 @@ const changesPage = (answer) => {
     ]),
     changes.rows.length < changes.count &&
       note(`These are ${count(changes.rows.length)} of ${count(changes.count)} changes.`),
-    changes.rows.some((row) => !row.significant) && note("A change marked ~ is large, but within its own noise."),
+    changes.rows.some((row) => !row.significant) && note("A change in brackets is large, but within its own noise."),
     ...warnings.map((text) => el("p", { class: "warning" }, `Warning: ${text}`)),
     tables.length > 0 ? el("div", { class: "tables" }, ...tables) : note("Nothing changed by more than its noise."),
   ];

@@ -68,13 +68,13 @@ export const isMatch = (frame, text) =>
     ? frame.place === text || frame.short.split(" ")[0] === text
     : [labelOf(frame), frame.name, frame.place ?? ""].some((name) => name.toLowerCase().includes(text.toLowerCase()));
 
-/** Matches under a match count once. @type {(root: Branch, weight: number, text: string) => number} */
-export const matchedTime = (root, weight, text) => {
-  let ns = 0;
+/** The outermost matches, the largest first. @type {(root: Branch, weight: number, text: string) => Branch[]} */
+export const matchesOf = (root, weight, text) => {
+  const matches = [];
   for (const pending = [...root.children.values()]; pending.length > 0; ) {
     const branch = /** @type {Branch} */ (pending.pop());
-    if (isMatch(branch.frame, text)) ns += branch.times[weight];
-    else pending.push(...branch.children.values());
+    if (!isMatch(branch.frame, text)) pending.push(...branch.children.values());
+    else if (branch.times[weight] > 0) matches.push(branch);
   }
-  return ns;
+  return matches.sort((a, b) => b.times[weight] - a.times[weight]);
 };

@@ -5,7 +5,7 @@
 import { ask } from "./backend.js";
 import { colourOf, themed } from "./colours.js";
 import { button, damageNote, el, note, prepared, put, showTip, whenAnswered, writeWithin } from "./dom.js";
-import { boxesOf, isMatch, labelOf, MOST_DEPTH, matchedTime, treeOf, WEIGHTS } from "./flame-tree.js";
+import { boxesOf, isMatch, labelOf, MOST_DEPTH, matchesOf, treeOf, WEIGHTS } from "./flame-tree.js";
 import { get, go, link, onChangeOf, searchBox, selectedArea, set, toKernel } from "./state.js";
 import { count, duration, moment, percent } from "./units.js";
 
@@ -19,7 +19,7 @@ const paintFlame = (canvas, boxes, width) => {
   for (const { branch, depth, left, width: share } of boxes) {
     const [x, y, room] = [left * width, depth * FRAME_HEIGHT, share * width];
     const isLit = text && isMatch(branch.frame, text);
-    pen.globalAlpha = text && !isLit ? 0.5 : 1;
+    pen.globalAlpha = text && !isLit ? 0.7 : 1;
     pen.fillStyle = colourOf(branch.frame.kind, branch.frame.name);
     pen.fillRect(x, y, Math.max(0.5, room - 1), FRAME_HEIGHT - 1);
     [pen.globalAlpha, pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [1, ink, accent, 2];
@@ -38,12 +38,17 @@ const flameGraph = (flame) => {
   ];
   /** @type {Box[]} */
   let boxes = [];
-  const weightOf = () => {
-    const asked = WEIGHTS.indexOf(get("weight") ?? "");
-    return [asked, 2, 0, 1].find((weight) => flame.totals[weight] > 0) ?? 0;
+  /** A link says what to look for, and this finds the view that shows it. @type {(text: string) => void} */
+  const goToMatch = (text) => {
+    const weight =
+      [WEIGHTS.indexOf(get("weight") ?? ""), 0, 1, 2].find((it) => matchesOf(trees[0].root, it, text).length > 0) ?? 0;
+    const [folded, whole] = [trees[1], trees[0]].map(({ root }) => matchesOf(root, weight, text)[0]);
+    set({ weight: WEIGHTS[weight], native: whole && !folded ? "all" : null, focus: (folded ?? whole)?.id ?? null });
   };
   const draw = () => {
-    const [weight, folds, text] = [weightOf(), get("native") !== "all", get("frame")];
+    const weight = [WEIGHTS.indexOf(get("weight") ?? ""), 2, 0, 1].find((it) => flame.totals[it] > 0) ?? 0;
+    const [folds, text] = [get("native") !== "all", get("frame")];
+    if (text && get("focus") === "match") return goToMatch(text);
     const { root, byId } = trees[Number(folds)];
     const focus = [byId.get(Number(get("focus")))].find((branch) => branch?.times[weight]) ?? root;
     const choices = WEIGHT_NAMES.map((name, at) => {
@@ -58,12 +63,12 @@ const flameGraph = (flame) => {
     put(controls, ...choices, hasPython && button("All native frames", unfold, { "aria-pressed": String(!folds) }));
     boxes = boxesOf(focus, weight, 0.5 / Math.max(1, holder.clientWidth));
     const isCut = boxes[boxes.length - 1].depth - boxes.findIndex((box) => box.branch === focus) >= MOST_DEPTH;
-    const matched = text ? matchedTime(trees[0].root, weight, text) : 0;
+    const matched = text ? matchesOf(trees[0].root, weight, text).reduce((ns, it) => ns + it.times[weight], 0) : 0;
     put(
       caption,
       text && `${duration(matched)} (${percent(matched, flame.totals[weight])}) is in or under frames that match. `,
       focus.frame.key && link(toKernel(focus.frame.key), `Open ${focus.frame.short}`),
-      ` Click a frame to zoom in. Those under ${Number((100 * flame.least_share).toPrecision(2))}% are left out.`,
+      ` Click a frame to zoom in or out. Those under ${Number((100 * flame.least_share).toPrecision(2))}% are left out.`,
       isCut && " So are the deepest, until you zoom in.",
       flame.frames.some((frame) => frame.kind === "gpu_line") &&
         " The times of a kernel's lines are estimates from samples.",

@@ -6,10 +6,10 @@ import { ask, isExport, summaryOf } from "./backend.js";
 import { button, el, facts, note, put, whenAnswered } from "./dom.js";
 import { listingView } from "./listing.js";
 import { roofline } from "./roofline.js";
-import { get, go, link, onChangeOf, searchBox, selectEvent, toKernel } from "./state.js";
+import { get, go, link, onChangeOf, searchBox, selectEvent, toCode, toFrames, toKernel } from "./state.js";
 import { COUNT_AND_TOTAL } from "./summary.js";
 import { figure, shareOf, table, words } from "./table.js";
-import { bytes, count, duration, inUnit, inWords, percent, placeOf, sourceLine } from "./units.js";
+import { bytes, count, duration, inUnit, inWords, percent, placeOf } from "./units.js";
 
 /**
  * All that the summary has on one name.
@@ -166,7 +166,7 @@ const kernelPage = (side, summary, { key, name, short, timed, measured }, detail
     "p",
     { class: "links" },
     link({ kernel: null, variant: null, line: null, at: null }, "All kernels"),
-    timed && link({ tab: "flame", weight: "gpu", frame: short, focus: null, area: null, rows: null }, "Its stacks"),
+    timed && link({ ...toFrames(short, "gpu"), focus: null }, "Its stacks"),
     timed &&
       !isExport &&
       button("Its first launch on the timeline", () => showFirstLaunch(side, key), { class: "plain" }),
@@ -187,9 +187,7 @@ const kernelPage = (side, summary, { key, name, short, timed, measured }, detail
     { class: "tables" },
     details &&
       table(details.launched_from, [
-        words("Launched from", placeOf, (row) =>
-          link({ tab: "flame", weight: "gpu", frame: sourceLine(row) || row.function, focus: null }, placeOf(row)),
-        ),
+        words("Launched from", placeOf, (row) => link(toCode(row, "gpu"), placeOf(row))),
         figure("GPU time", (row) => row.gpu_ns, duration),
       ]),
     timed &&

@@ -88,9 +88,10 @@ export class Layout {
     for (const [number, rows] of this.groups) {
       add({ type: "group", number, height: HEADING_HEIGHT });
       if (isListed("closed", side, number)) continue;
-      const folded = rows.some((row) => !side.rows[row].is_folded)
-        ? rows.filter((row) => side.rows[row].is_folded)
-        : [];
+      const folded =
+        this.groups.size > 1 || rows.some((row) => !side.rows[row].is_folded)
+          ? rows.filter((row) => side.rows[row].is_folded)
+          : [];
       rows.slice(0, rows.length - folded.length).forEach(addRow);
       if (folded.length > 0) add({ type: "fold", number, height: HEADING_HEIGHT, extra: folded.length });
       if (isListed("unfolded", side, number)) folded.forEach(addRow);
@@ -126,10 +127,10 @@ export class Layout {
     };
     const contents = {
       group: () => [opener("closed", side.groups[number].label)],
-      fold: () => [opener("unfolded", `${count(extra)} more threads and metrics`)],
+      fold: () => [opener("unfolded", `more threads and metrics: ${count(extra)}`)],
       row: () => [
         el("span", { title: side.rows[number].label }, side.rows[number].label),
-        extra > 0 && opener("tall", `${extra} deeper lanes`),
+        extra > 0 && opener("tall", `deeper levels: ${extra}`),
       ],
     };
     const node = el("div", { class: `label ${type}` }, ...contents[type]());

@@ -5,7 +5,7 @@
 import { bar, button, el, note, put } from "./dom.js";
 import { tallyCard } from "./lanes.js";
 import { get, set } from "./state.js";
-import { baseName, count, percent, sourceLine } from "./units.js";
+import { count, percent, sourceLine } from "./units.js";
 
 /** A longer listing shows only the instructions with this share, and their neighbours. */
 const SHORT_LISTING = 300;
@@ -80,11 +80,7 @@ export const listingView = (listing) => {
       ...ofFile
         .toSorted((a, b) => a.line - b.line)
         .map((line) => {
-          const cells = [
-            ...figures(line.tally),
-            String(line.line),
-            line.source ?? `(${baseName(file ?? "")} was not recorded)`,
-          ];
+          const cells = [...figures(line.tally), String(line.line), line.source];
           return codeRow(cells, line === chosen, () => set({ line: sourceLine(line), at: null }));
         }),
     ]);
@@ -134,6 +130,8 @@ export const listingView = (listing) => {
       node,
       el("div", { class: "beside" }, lines.length > 0 && source(lines[line]), machineCode(line, chosen)),
       note(
+        lines.some((it) => it.source === null) &&
+          "Some lines' text was not recorded: give lanescope view a --source-dir. ",
         lines.length === 0 && "It has no line table: build it with -lineinfo (NVIDIA) or -g (AMD). ",
         instructions.length < listing.instruction_count &&
           `Only the hottest ${count(instructions.length)} of ${count(listing.instruction_count)} instructions are here. `,

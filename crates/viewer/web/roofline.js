@@ -116,7 +116,7 @@ export const roofline = (all, currentKey) => {
       ...key,
       "A larger dot took more time. ",
       points.length < all.length &&
-        `${count(all.length - points.length)} with no floating-point work, or on another GPU, are not drawn.`,
+        `Not drawn, for having no floating-point work or being on another GPU: ${count(all.length - points.length)}.`,
     ),
   );
 };

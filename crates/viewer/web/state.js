@@ -1,8 +1,9 @@
 // The view: all that the URL holds after its #. Every pane draws from this, and changes only this.
 
-/** @import { Address, Side, Span } from "./types" */
+/** @import { Address, Code, Side, Span } from "./types" */
 /** @import { Child } from "./dom.js" */
 import { el } from "./dom.js";
+import { sourceLine } from "./units.js";
 
 /** `null` takes a key away. @typedef {Record<string, string | number | null>} Edits */
 
@@ -70,6 +71,21 @@ export const link = (edits, ...children) => {
 
 /** @type {(key: string) => Edits} */
 export const toKernel = (key) => ({ tab: "kernels", kernel: key, variant: null, line: null, at: null });
+
+/** To the frames with a name or a line, in the kind of time that they have, if not in `weight`. @type {(frame: string, weight: string) => Edits} */
+export const toFrames = (frame, weight) => ({
+  tab: "flame",
+  frame,
+  weight,
+  focus: "match",
+  native: null,
+  area: null,
+  rows: null,
+});
+
+/** Only Python's frames are lines. @type {(code: Code, weight: string) => Edits} */
+export const toCode = (code, weight) =>
+  toFrames(code.file?.endsWith(".py") && code.line ? sourceLine(code) : (code.function ?? ""), weight);
 
 /** A box that narrows a view as one types. @type {(key: string, label: string) => HTMLInputElement} */
 export const searchBox = (key, label) => {

@@ -5,24 +5,19 @@
 /** @import { Column } from "./table.js" */
 import { summaryOf } from "./backend.js";
 import { el, facts, note, whenAnswered } from "./dom.js";
-import { link, toKernel } from "./state.js";
+import { link, toCode, toFrames, toKernel } from "./state.js";
 import { figure, shareOf, table, words } from "./table.js";
-import { bytes, count, duration, inUnit, percent, placeOf, sourceLine } from "./units.js";
+import { baseName, bytes, count, duration, inUnit, inWords, percent, placeOf, sourceLine } from "./units.js";
 
 /** The findings whose evidence is in the stacks that waited. */
-const WAITING = ["file_io", "lock_contention", "gil", "synchronization", "input", "straggler"];
+const WAITING = ["file_io", "lock_contention", "gil", "synchronization", "input"];
 
 /** @type {(text: string) => Child[]} */
 const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? el("code", {}, piece) : piece));
 
-/** @type {(text: string, weight: string) => import("./state.js").Edits} */
-const toFlame = (text, weight) => ({ tab: "flame", frame: text, weight, focus: null, area: null, rows: null });
-
 /** @type {(summary: Summary, finding: Finding) => HTMLElement} */
-const findingCard = ({ judged, judged_from, steps }, finding) => {
-  const [perStep, whole] = [judged?.steps ?? 1, judged?.ns ?? 0];
-  const length = Math.min(whole, judged?.steps && steps ? 3 * steps.p50_ns : whole);
-  const from = Math.round((judged_from ?? 0) + (whole - length) / 2);
+const findingCard = ({ judged, evidence }, finding) => {
+  const perStep = judged?.steps ?? 1;
   const [before, after] = [judged?.unprofiled_ns ?? 0, finding.predicted_ns].map((ns) => Math.floor(ns / perStep));
   const [kernel, place] = [finding.of_kernel, sourceLine(finding) || finding.function];
   const isWaiting = WAITING.includes(finding.kind);
@@ -45,10 +40,10 @@ const findingCard = ({ judged, judged_from, steps }, finding) => {
         { class: "links" },
         kernel && link(toKernel(kernel.key), "The kernel"),
         link(
-          { tab: "timeline", from, to: from + length, path: "on" },
+          { tab: "timeline", ...evidence, path: "on" },
           judged?.steps ? "Some steps on the timeline" : "On the timeline",
         ),
-        place && link(toFlame(place, kernel ? "gpu" : isWaiting ? "wait" : "cpu"), "Its stacks"),
+        place && link(toCode(finding, kernel ? "gpu" : isWaiting ? "wait" : "cpu"), "Its stacks"),
       ),
     ),
   );
@@ -57,10 +52,16 @@ const findingCard = ({ judged, judged_from, steps }, finding) => {
 /** @type {(summary: Summary) => Child[]} */
 const verdict = (summary) => {
   const { findings, judged, steps } = summary;
-  const scope = judged?.steps ? `${count(judged.steps)} steps` : duration(judged?.ns);
+  const scope = judged?.steps ? `${count(judged.steps)} steps` : `${duration(judged?.ns)} of the run`;
+  const [kind, ns] = Object.entries(judged?.by_kind ?? {}).sort((a, b) => b[1] - a[1])[0] ?? [];
   return [
     judged && el("h2", {}, `Findings, for ${scope}`),
-    judged && findings.length === 0 && note("Nothing stands out."),
+    judged &&
+      findings.length === 0 &&
+      note(
+        "Nothing stands out. ",
+        kind && `The largest part of the critical path, ${percent(ns, judged.ns)}, is “${kind}”.`,
+      ),
     findings.length > 0 && el("ol", { class: "findings" }, ...findings.map((it) => findingCard(summary, it))),
     steps &&
       note(
@@ -117,6 +118,14 @@ const LIFE = [
 
 /** @type {(summary: Summary) => Child[]} */
 const gpuTables = (summary) => [
+  table(summary.ranks, [
+    words("Ranks", (row) => `${row.rank} on ${row.host}`),
+    figure("outside MPI", (row) => row.outside_mpi_ns, duration),
+    figure("in MPI", (row) => row.mpi_ns, duration),
+    figure("kernels", (row) => row.kernel_ns, duration),
+    figure("sent", (row) => row.sent_bytes, bytes),
+    ...LIFE,
+  ]),
   wallTime(summary),
   table(summary.kernels, [
     words(
@@ -136,6 +145,12 @@ const gpuTables = (summary) => [
     ),
     figure("mean", (row) => row.mean_ns, duration),
     { title: "bound by", value: (row) => row.bound?.kind, show: (row) => row.bound?.kind },
+    figure(
+      "occupancy",
+      (row) => row.metrics.occupancy_percent,
+      (value) => inUnit(value, "%"),
+    ),
+    { title: "its limit", value: (row) => row.occupancy?.limit, show: (row) => inWords(row.occupancy?.limit ?? "") },
   ]),
   table(summary.listed_kernels, [
     words(
@@ -181,8 +196,8 @@ const hostTables = (summary) => [
   table(summary.own_lines, [
     words(
       "Your lines",
-      (row) => `${row.place} in ${row.function}`,
-      (row) => link(toFlame(row.place, row.gpu_ns ? "gpu" : "cpu"), `${row.place} in ${row.function}`),
+      (row) => placeOf(row),
+      (row) => link(toCode(row, row.gpu_ns ? "gpu" : "cpu"), placeOf(row)),
     ),
     figure("CPU", (row) => row.cpu_ns || null, duration),
     figure("wait", (row) => row.wait_ns || null, duration),
@@ -192,7 +207,12 @@ const hostTables = (summary) => [
     words(
       "Ranges",
       (row) => row.name,
-      (row) => link({ tab: "timeline", find: row.short.split("…")[0] }, row.short || "(no label)"),
+      (row) =>
+        link(
+          { tab: "timeline", find: row.short.split("…")[0] },
+          row.short || "(no label)",
+          row.unfinished > 0 && ` (${count(row.unfinished)} unfinished)`,
+        ),
     ),
     ...TIMING,
     {
@@ -205,7 +225,14 @@ const hostTables = (summary) => [
     words(
       "Functions",
       (row) => row.name,
-      (row) => link(toFlame(row.short, row.total_ns ? "cpu" : "gpu"), row.short),
+      (row) =>
+        el(
+          "span",
+          {},
+          link(toFrames(row.short, "cpu"), row.short),
+          " ",
+          el("i", {}, baseName(row.file ?? row.module ?? "")),
+        ),
     ),
     figure("self", (row) => row.self_ns, duration),
     figure("total", (row) => row.total_ns, duration),
@@ -220,13 +247,6 @@ const hostTables = (summary) => [
     ),
     ...TIMING,
   ]),
-  table(summary.ranks, [
-    words("Ranks", (row) => `${row.rank} on ${row.host}`),
-    figure("in MPI", (row) => row.mpi_ns, duration),
-    figure("kernels", (row) => row.kernel_ns, duration),
-    figure("sent", (row) => row.sent_bytes, bytes),
-    ...LIFE,
-  ]),
   table(summary.gpus, [
     words("GPUs", (row) => `${row.ordinal}: ${row.name || "(no name)"}`),
     figure("kernels", (row) => row.kernel_count, count),
@@ -240,9 +260,33 @@ const hostTables = (summary) => [
   ]),
 ];
 
+/** Of a snapshot or a killed program, this comes first. @type {(summary: Summary) => Child[]} */
+const standstill = ({ standing_threads: threads, standing_streams: streams }) => [
+  threads.count + streams.count > 0 && el("h2", {}, "Where it stood at the end"),
+  ...streams.rows.map((it) =>
+    el(
+      "p",
+      { class: "warning" },
+      `GPU ${it.gpu ?? "?"} stream ${it.stream ?? "?"}: ${it.short}, launched ${duration(it.launched_ago_ns)} before, is ${it.state}.`,
+    ),
+  ),
+  table(
+    threads,
+    [
+      words(
+        "Threads",
+        (row) => `${row.name} ${row.tid}: ${[row.ranges.join(" › "), ...row.frames].filter(Boolean).join(" ‹ ")}`,
+      ),
+      { title: "waiting in", value: (row) => row.wait, show: (row) => row.wait },
+      figure("for", (row) => row.for_ns, duration),
+    ],
+    4,
+  ),
+];
+
 /** @type {(side: Side, summary: Summary) => Child[]} */
 const summaryPage = (side, summary) => {
-  const { gpu, complete, lost_records, paused_ns, warnings } = summary;
+  const { gpu, complete, lost_records, paused_ns, warnings, failure } = summary;
   return [
     el("h1", {}, summary.command || side.name),
     facts([
@@ -254,11 +298,13 @@ const summaryPage = (side, summary) => {
       ["CPU samples", summary.sampling.samples != null && count(summary.sampling.samples)],
       [
         "records lost",
-        complete ? count(lost_records) : `incomplete${lost_records ? `, at least ${count(lost_records)}` : ""}`,
+        complete ? count(lost_records) : lost_records ? `at least ${count(lost_records)}` : "unknown: it is incomplete",
       ],
+      ["ended", failure && (failure.signal ? `by signal ${failure.signal}` : `with status ${failure.exit_code}`)],
       ["imported from", summary.formats?.join(" and ")],
       ["a snapshot, taken as", summary.snapshot],
     ]),
+    ...standstill(summary),
     ...verdict(summary),
     side.events === 0 &&
       summary.listed_kernels.count + summary.measured_kernels.count === 0 &&

@@ -60,8 +60,8 @@ const pictureFeed = (scene, signal, report) => {
           : ask("picture", question()));
         const lacking = picture.missing + picture.coarse;
         [scene.picture, answered] = [withStarts(picture), lacking === 0 ? asking : ""];
-        if (picture.lacks_curves)
-          curves ??= ask("curves", { side: scene.side.number }, signal).then(askAgain, () => {});
+        if (picture.lacks_curves && !curves)
+          curves = ask("curves", { side: scene.side.number }, signal).then(askAgain, () => {});
         report(
           picture.missing
             ? `Still reading: ${count(picture.missing)} blocks of events are not drawn yet`

@@ -123,23 +123,45 @@ export type Summary = {
   cpu_ns: Maybe;
   sampling: { samples: Maybe };
   gpu: GpuFigures;
-  judged: { ns: number; unprofiled_ns: number; steps: Maybe } | null;
-  judged_from: Maybe;
+  judged: { ns: number; unprofiled_ns: number; steps: Maybe; by_kind: Record<string, number> } | null;
+  /** A few of the steps that were judged, or else all that was. */
+  evidence: Span | null;
+  failure: { exit_code: Maybe; signal: Maybe } | null;
+  standing_threads: Top<{
+    name: string;
+    tid: number;
+    ranges: string[];
+    frames: string[];
+    wait: string | null;
+    for_ns: Maybe;
+  }>;
+  standing_streams: Top<{ gpu: Maybe; stream: Maybe; short: string; state: string; launched_ago_ns: number }>;
   steps: { name: string; count: number; p50_ns: number; p99_ns: number; worst_ns: number; worst_step: number } | null;
   findings: Finding[];
   warnings: Top<string>;
   hints: string[];
   gpus: Top<GpuFigures & { name: string; ordinal: number }>;
-  ranks: Top<Life & { rank: number; host: string; mpi_ns: Maybe; kernel_ns: Maybe; sent_bytes: Maybe }>;
+  ranks: Top<
+    Life & { rank: number; host: string; mpi_ns: Maybe; outside_mpi_ns: Maybe; kernel_ns: Maybe; sent_bytes: Maybe }
+  >;
   kernels: Top<Kernel>;
   measured_kernels: Top<Measured>;
   listed_kernels: Top<OfKernel & { name: string; samples: Maybe; mean_lanes: Maybe }>;
-  own_lines: Top<{ place: string; function: string; cpu_ns: number; wait_ns: number; gpu_ns: number }>;
+  own_lines: Top<Code & { cpu_ns: number; wait_ns: number; gpu_ns: number }>;
   copies: Top<Total & { bytes: Maybe; bytes_per_second: Maybe; pageable: boolean }>;
   collectives: Top<Total & { bytes: Maybe }>;
   unfinished: Top<Named & { count: number; state: string }>;
-  ranges: Top<Timed & { cpu_ns: Maybe; gpu_ns: Maybe; estimated_gpu_ns: Maybe }>;
-  functions: Top<Named & { self_ns: Maybe; total_ns: Maybe; gpu_ns: Maybe; wait_ns: Maybe }>;
+  ranges: Top<Timed & { unfinished: number; cpu_ns: Maybe; gpu_ns: Maybe; estimated_gpu_ns: Maybe }>;
+  functions: Top<
+    Named & {
+      file: string | null;
+      module: string | null;
+      self_ns: Maybe;
+      total_ns: Maybe;
+      gpu_ns: Maybe;
+      wait_ns: Maybe;
+    }
+  >;
   waits: Top<Total & Code & { max_ns: number }>;
   calls: Top<Timed>;
   processes: Top<Life & { command: string; threads: number; peak_rss_bytes: Maybe }>;

@@ -164,7 +164,7 @@ fn print_summary(recording: &Path) {
         tell(format_args!("for the path across ranks, and the straggler: lanescope why {path}"));
     }
     tell(format_args!("for the call tree: lanescope report {path} --tree"));
-    tell(format_args!("for a timeline: lanescope export {path} --format perfetto -o trace.pftrace"));
+    tell(format_args!("for the timeline and the flame graph: lanescope view {path}"));
 }
 
 /// Runs the program, and gives the path of its recording.

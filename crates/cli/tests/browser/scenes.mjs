@@ -184,7 +184,10 @@ async function training(address, file) {
     await assertTotals(page, "Ranges", report.ranges);
     await assertTotals(page, "Calls", report.calls);
 
-    await follow(page, "Flame graph");
+    await follow(page, "Its stacks");
+    await page.waitForURL(/focus=\d+/);
+    assert.doesNotMatch(await page.getByText("frames that match").innerText(), /^0 ns/);
+    await page.getByRole("button", { name: "GPU " }).click();
     const gpuNs = [...report.kernels, ...report.copies].reduce((sum, row) => sum + row.total_ns, 0);
     assertTime((await page.getByRole("button", { name: "GPU " }).innerText()).slice(4), gpuNs);
     const line = report.lines.find((it) => it.file.endsWith("train_step.py") && it.line === 73);

@@ -109,7 +109,10 @@ pub(crate) fn answer(subject: &Subject, request: &Request) -> Result<Value, Refu
 fn fact(event: &Event, column: &Column, subject: &Subject) -> Option<Value> {
     let (cell, catalog) = (event.get(column.name)?, subject.recording().catalog());
     if let Some((_, label)) = column.codes.iter().find(|code| code.0 == cell) {
-        return Some(json!(label));
+        let words = label
+            .char_indices()
+            .flat_map(|(at, c)| (at > 0 && c.is_uppercase()).then_some(' ').into_iter().chain([c]));
+        return Some(String::from_iter(words).to_lowercase().into());
     }
     match (column.name, column.refers_to) {
         ("track" | "start_ns" | "duration_ns", _) => None,

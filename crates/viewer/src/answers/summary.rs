@@ -1,8 +1,9 @@
 //! The summary, with `report --json`'s keys and the first rows of its lists.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use lanescope_analysis::{Summary, base_name};
+use lanescope_analysis::{CodeKind, StandingThread, Summary, base_name};
 use lanescope_words::names::{fit, quoted, short_function, short_kernel};
 use serde_json::{Value, json};
 
@@ -12,14 +13,17 @@ use crate::subject::Subject;
 
 pub(crate) const MOST_ROWS: usize = 1000;
 const MOST_VARIANTS: usize = 20;
+const MOST_STREAMS: usize = 16;
+const MOST_FRAMES: usize = 8;
+const EVIDENT_STEPS: i64 = 3;
 
 pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value {
     let of_kernel = |name: &str| json!({ "short": short_kernel(name, SHORT), "key": kernel::key(name) });
     let mut own_lines = Vec::from_iter(&summary.own_lines);
     own_lines.sort_by_key(|line| Reverse((line.times.gpu_ns, line.times.cpu_ns)));
     let own_lines = Vec::from_iter(own_lines.into_iter().map(|line| {
-        let (place, times) = (base_name(&line.file).to_owned() + &line.line.map(|line| format!(":{line}")).unwrap_or_default(), line.times);
-        json!({ "place": place, "function": line.function, "cpu_ns": times.cpu_ns, "wait_ns": times.wait_ns, "gpu_ns": times.gpu_ns })
+        let times = line.times;
+        json!({ "file": line.file, "line": line.line, "function": line.function, "cpu_ns": times.cpu_ns, "wait_ns": times.wait_ns, "gpu_ns": times.gpu_ns })
     }));
     let mut kernels = top(&summary.kernels, most, |kernel| {
         let mut more = of_kernel(&kernel.name);
@@ -32,12 +36,11 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
             .into_iter()
             .for_each(|variants| variants.truncate(MOST_VARIANTS.min(most)));
     }
-    // Findings count from the start of the first clock, and the timeline from that of each row's own.
-    let judged_from = summary.verdict.judged.as_ref().map(|judged| {
-        let start = subject.recording().span_ns().start.saturating_add(judged.start_ns);
-        let origins = subject.rows.rows.iter().map(|row| row.origin).filter(|&origin| origin <= start);
-        start.saturating_sub(origins.max().unwrap_or(start))
-    });
+    let failed = |exit_code: Option<i64>, signal: Option<i64>| {
+        (signal.is_some() || exit_code > Some(0)).then(|| json!({ "exit_code": exit_code, "signal": signal }))
+    };
+    let root = summary.processes.iter().find(|process| process.is_root);
+    let of_ranks = summary.job.ranks.iter().find_map(|rank| failed(rank.exit_code, rank.signal));
     brief(json!({
         "command": Vec::from_iter(summary.command.iter().map(|word| quoted(word))).join(" "),
         "formats": summary.imported.as_ref().map(|imported| &imported.formats),
@@ -51,7 +54,10 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
         "sampling": summary.sampling,
         "gpu": summary.gpu,
         "judged": summary.verdict.judged,
-        "judged_from": judged_from,
+        "evidence": evidence(subject, summary).map(|span| json!({ "from": span.start, "to": span.end })),
+        "failure": of_ranks.or_else(|| failed(root?.exit_code, root?.signal)),
+        "standing_threads": top(&summary.standstill.threads, most, |thread| json!({ "stack": null, "frames": frames(thread) })),
+        "standing_streams": top(&summary.standstill.streams, MOST_STREAMS.min(most), |stream| of_kernel(&stream.name)),
         "steps": summary.verdict.steps,
         "findings": top(&summary.verdict.findings, usize::MAX, |finding| {
             json!({ "title": finding.kind.title(), "of_kernel": finding.kernel.as_deref().map(of_kernel) })
@@ -78,6 +84,34 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
         "calls": top(&summary.calls, most, |call| json!({ "short": short_function(&call.name, SHORT) })),
         "processes": top(&summary.processes, most, |process| json!({ "threads": process.threads.len() })),
     }))
+}
+
+/// The middle of what the findings are about, in the timeline's time.
+pub(crate) fn evidence(subject: &Subject, summary: &Summary) -> Option<Range<i64>> {
+    let judged = summary.verdict.judged.as_ref()?;
+    let steps = summary.verdict.steps.as_ref().filter(|_| judged.steps.is_some());
+    let length = steps.map_or(judged.ns, |steps| steps.p50_ns.saturating_mul(EVIDENT_STEPS).min(judged.ns));
+    let start = subject
+        .recording()
+        .span_ns()
+        .start
+        .saturating_add(judged.start_ns)
+        .saturating_sub(subject.rows.origin);
+    let start = start.saturating_add((judged.ns - length) / 2);
+    Some(start..start.saturating_add(length.max(1)))
+}
+
+/// The innermost few, and only Python's if it has any.
+fn frames(thread: &StandingThread) -> Vec<String> {
+    let has_python = thread.stack.iter().any(|frame| frame.kind == CodeKind::Python);
+    let shown =
+        thread.stack.iter().filter(|frame| !has_python || frame.kind == CodeKind::Python).take(MOST_FRAMES);
+    let describe = |frame: &lanescope_analysis::StandingFrame| {
+        let place =
+            frame.file.as_ref().zip(frame.line).map(|(file, line)| format!(" ({}:{line})", base_name(file)));
+        short_function(&frame.function, SHORT) + &place.unwrap_or_default()
+    };
+    shown.map(describe).collect()
 }
 
 fn plain<T>(_: &T) -> Value {

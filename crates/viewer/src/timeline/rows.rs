@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lanescope_analysis::unit_symbol;
-use lanescope_model::rows::{Gpu, Process, Track, TrackKind};
+use lanescope_model::rows::{Gpu, Process, Track, TrackKind, Unit};
 use lanescope_model::{Catalog, IdSpace, ProcessId, TrackId};
 use lanescope_store::{Block, PartInfo, Recording};
 use lanescope_words::names::fit;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::Series;
@@ -100,7 +100,21 @@ impl Rows {
             by_part.get(&IdSpace::part_of(track.id)).is_some_and(|it| (it.0..=it.1).contains(&track.id))
         };
         let mut by_process = BTreeMap::<(u32, ProcessId), Vec<Track>>::new();
-        for track in catalog.all().filter(may_have_events) {
+        // Each recorder on a host has read the host's metrics.
+        let mut read = FxHashSet::default();
+        let mut is_new = |track: &Track| {
+            let number = IdSpace::part_of(track.id);
+            let is_hosts =
+                track.kind == TrackKind::Metric && track.process.is_none() && track.unit != Unit::Plain;
+            let host = recording
+                .parts()
+                .get(&number)
+                .filter(|part| is_hosts && part.task.is_some())
+                .map(|part| &part.host);
+            let gpu = catalog.get::<Gpu>(track.gpu).map(|gpu| catalog.name(gpu.uuid));
+            host.is_none() || read.insert((host, gpu, catalog.name(track.name)))
+        };
+        for track in catalog.all().filter(|track| may_have_events(track) && is_new(track)) {
             by_process.entry((IdSpace::part_of(track.id), track.process)).or_default().push(track);
         }
         let mut owners = Vec::from_iter(
@@ -134,7 +148,11 @@ impl Rows {
                 });
                 let is_folded = match track.kind {
                     TrackKind::Thread => place > 0 && (is_idle || place >= SHOWN_THREADS),
-                    TrackKind::Metric => track.gpu.is_none(),
+                    TrackKind::Metric => {
+                        let is_telling = track.unit == Unit::Plain
+                            || ["utilisation", "power"].contains(&catalog.name(track.name));
+                        track.gpu.is_none() || !is_telling
+                    }
                     _ => false,
                 };
                 let unit = if track.kind == TrackKind::Memory { "B" } else { unit_symbol(track.unit) };
