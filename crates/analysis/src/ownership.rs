@@ -19,10 +19,14 @@ impl Function<'_> {
         }
     }
 
-    /// Whether it is of C++'s or Rust's standard library.
+    /// Whether it is of C++'s or Rust's standard library, or of the CUDA runtime's way to a launch.
     pub(crate) fn is_standard(&self) -> bool {
         let name = self.name.trim_start_matches("void ").trim_start_matches(['<', '&']);
-        ["std::", "core::", "__gthread_", "__gnu_cxx::"].iter().any(|start| name.starts_with(start))
+        let launching = ["libcudart_static_", "cudaLaunchKernel", "__cudaLaunchKernel", "__device_stub__"];
+        ["std::", "core::", "__gthread_", "__gnu_cxx::"]
+            .iter()
+            .chain(&launching)
+            .any(|start| name.starts_with(start))
     }
 }
 

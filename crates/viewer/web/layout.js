@@ -127,7 +127,7 @@ export class Layout {
     };
     const contents = {
       group: () => [opener("closed", side.groups[number].label)],
-      fold: () => [opener("unfolded", `more threads and metrics: ${count(extra)}`)],
+      fold: () => [opener("unfolded", `${count(extra)} more ${extra === 1 ? "row" : "rows"}`)],
       row: () => [
         el("span", { title: side.rows[number].label }, side.rows[number].label),
         extra > 0 && opener("tall", `deeper levels: ${extra}`),

@@ -231,7 +231,7 @@ const hostTables = (summary) => [
           {},
           link(toFrames(row.short, "cpu"), row.short),
           " ",
-          el("i", {}, baseName(row.file ?? row.module ?? "")),
+          !row.name.includes("+0x") && el("i", {}, baseName(row.file ?? row.module ?? "")),
         ),
     ),
     figure("self", (row) => row.self_ns, duration),
