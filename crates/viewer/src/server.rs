@@ -95,22 +95,26 @@ fn is_same_secret(given: &str, token: &str) -> bool {
     given.len() == token.len() && differences == 0
 }
 
-/// Pictures are drawn at once, and all else gives way to them.
-fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let joined = std::thread::scope(|scope| {
-        let lowered = || {
+impl Site {
+    /// On a busy machine, work that gives way may take very long. So it does that only where it would hold pictures up.
+    fn give_way(&self) {
+        if self.sides.iter().any(|side| side.first.is_large() || side.first.source.job.is_some()) {
             lower_priority();
+        }
+    }
+
+    fn in_background<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let lowered = || {
+            self.give_way();
             work()
         };
-        scope.spawn(lowered).join()
-    });
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
+        std::thread::scope(|scope| scope.spawn(lowered).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
 
-impl Site {
     fn prepare(&self) {
         self.sides.iter().for_each(|side| side.first.digest_timeline());
-        lower_priority();
+        self.give_way();
         self.sides.iter().for_each(|side| _ = side.first.summary());
     }
 
@@ -173,20 +177,20 @@ impl Site {
                 return serde_json::to_vec(&picture).map(Some).map_err(|error| error.to_string());
             }
             "/event" => event::answer(&*subject()?, request)?,
-            "/summary" => return in_background(|| Ok(Some(side()?.first.summary().into()))),
+            "/summary" => return self.in_background(|| Ok(Some(side()?.first.summary().into()))),
             "/flame" if request.text("from").is_none() => {
-                return in_background(|| Ok(Some(subject()?.whole_flame().into())));
+                return self.in_background(|| Ok(Some(subject()?.whole_flame().into())));
             }
-            "/flame" => in_background(|| flame::of_area(&*subject()?, request))?,
-            "/curves" => in_background(|| subject().map(|subject| picture::await_curves(&subject)))?,
-            "/path" => in_background(|| path::of_request(&*subject()?, request))?,
-            "/statistics" => in_background(|| scan::statistics(&*subject()?, request))?,
-            "/search" => in_background(|| scan::search(&*subject()?, request))?,
-            "/kernel" => in_background(|| kernel::answer(&*subject()?, request))?,
+            "/flame" => self.in_background(|| flame::of_area(&*subject()?, request))?,
+            "/curves" => self.in_background(|| subject().map(|subject| picture::await_curves(&subject)))?,
+            "/path" => self.in_background(|| path::of_request(&*subject()?, request))?,
+            "/statistics" => self.in_background(|| scan::statistics(&*subject()?, request))?,
+            "/search" => self.in_background(|| scan::search(&*subject()?, request))?,
+            "/kernel" => self.in_background(|| kernel::answer(&*subject()?, request))?,
             "/changes" => {
                 let [a, b] = &self.sides[..] else { return Err("there is only one recording".into()) };
                 let (a, b) = (a.chosen_by(request)?, b.chosen_by(request)?);
-                in_background(|| changes::answer(&a, &b))
+                self.in_background(|| changes::answer(&a, &b))
             }
             _ => return Ok(None),
         };

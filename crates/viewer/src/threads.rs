@@ -29,8 +29,8 @@ pub(crate) fn tally<T: Sync, S: Default + Send>(items: &[T], add: impl Fn(&mut S
 
 /// Lets zooming come first. It lasts for the thread's life, and its new threads inherit it.
 pub(crate) fn lower_priority() {
-    // SAFETY: it takes a plain number.
-    unsafe { libc::nice(19) };
+    // SAFETY: it only reads the parameter, and 0 is the calling thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) };
 }
 
 /// A request that panicked leaves only caches behind, and they stay usable.

@@ -264,7 +264,7 @@ export const thingAt = (scene, x, y) => {
     : duration(length);
   const lines =
     events > 1
-      ? [`${count(events)} events in ${time}`, `${length && lane >= 0 ? "The longest" : "One"} is ${name}`]
+      ? [`${count(events)} events in ${time}`, lane < 0 ? "Samples" : `The longest is ${name}`]
       : [name, opening.kinds[kind] + (length ? `, ${time}` : "")];
   return { lines, address: { row: band.number, kind, start, length, tag }, isCluster: events > 1 };
 };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
+use lanescope_model::NULL;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -62,6 +63,12 @@ pub(crate) fn answer(
                 let height = if is_sample { 0 } else { usize::from(piece.height) };
                 drawn.depth = drawn.depth.max((lane + height).min(MOST_LANES));
                 if lane < lanes.min(MOST_LANES) {
+                    // No sample stands for its neighbours, and naming thousands takes time.
+                    let named = Piece {
+                        name: if is_sample && piece.is_cluster() { NULL } else { piece.name },
+                        ..*piece
+                    };
+                    let piece = &named;
                     let name =
                         || (names::short(piece, subject.recording().catalog()), piece.kind, piece.tag());
                     let name = names.place((piece.kind, piece.name), name);

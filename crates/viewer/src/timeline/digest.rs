@@ -9,10 +9,10 @@ use super::KINDS;
 use super::piece::{Piece, coarsen};
 
 /// The finest level has about so many clusters on each track, so a picture needs the events of few blocks.
-const CLUSTERS: i64 = 256;
+const CLUSTERS: i64 = 1024;
 /// But no more than one piece for so many rows, which bounds the memory.
 const ROWS_A_PIECE: usize = 48;
-const LEAST_PIECES: usize = 256;
+const LEAST_PIECES: usize = 1280;
 const STEP: i64 = 4;
 
 #[derive(Debug, Default, PartialEq)]
