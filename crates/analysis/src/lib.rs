@@ -17,6 +17,7 @@ mod metrics;
 mod ownership;
 mod pauses;
 mod pc_samples;
+mod pool;
 mod processes;
 mod profile;
 mod sampling;
@@ -56,6 +57,7 @@ pub use job::{
 };
 pub use kernels::{KernelSummary, Variant};
 pub use metrics::{MetricStep, MetricSummary, metric_steps, metric_subject, unit_symbol};
+pub use pool::{on_cores, thread_count};
 pub use processes::{ProcessSummary, ThreadSummary, Usage};
 pub use profile::{Profile, Weight};
 pub use sampling::{SamplerName, Sampling};

@@ -98,7 +98,7 @@ fn is_same_secret(given: &str, token: &str) -> bool {
 impl Site {
     /// On a busy machine, work that gives way may take very long. So it does that only where it would hold pictures up.
     fn give_way(&self) {
-        if self.sides.iter().any(|side| side.first.is_large() || side.first.source.job.is_some()) {
+        if self.sides.iter().any(|side| side.first.is_slow_to_read()) {
             lower_priority();
         }
     }

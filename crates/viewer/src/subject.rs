@@ -39,8 +39,7 @@ impl Subject {
 
     /// Takes up what an earlier opening has left, before any request.
     pub(crate) fn with_cache(self) -> Self {
-        let is_worth_it =
-            (self.is_large() || self.source.job.is_some()) && self.recording().damage().is_empty();
+        let is_worth_it = self.is_slow_to_read() && self.recording().damage().is_empty();
         let cache = is_worth_it.then(|| Cache::of(&self.source)).flatten();
         let load = |name| cache.as_ref()?.load(name);
         let digests = load("timeline").and_then(|bytes| cache::decode(&bytes));
@@ -60,8 +59,13 @@ impl Subject {
         self.timeline.event_count() >= LARGE_EVENTS
     }
 
+    /// A large job's summary reads more ranks than are open.
+    pub(crate) fn is_slow_to_read(&self) -> bool {
+        self.is_large() || self.source.job.is_some()
+    }
+
     pub(crate) fn summary_takes_long(&self) -> bool {
-        self.summary.get().is_none() && (self.is_large() || self.source.job.is_some())
+        self.summary.get().is_none() && self.is_slow_to_read()
     }
 
     pub(crate) fn digest_timeline(&self) {

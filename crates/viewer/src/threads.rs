@@ -1,31 +1,6 @@
-//! Shares work between the cores.
+//! The priority of the server's threads, and their locks.
 
-use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Each holds a few decoded blocks, and a login node is not ours alone.
-const MOST_THREADS: usize = 16;
-
-/// Items are begun in order. Each thread adds to a tally of its own.
-pub(crate) fn tally<T: Sync, S: Default + Send>(items: &[T], add: impl Fn(&mut S, &T) + Sync) -> Vec<S> {
-    let (next, cores) =
-        (AtomicUsize::new(0), std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
-    let work = || {
-        let mut sum = S::default();
-        std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed))).for_each(|item| add(&mut sum, item));
-        sum
-    };
-    std::thread::scope(|scope| {
-        let helpers = (1..cores.min(MOST_THREADS).min(items.len()))
-            .map(|_| std::thread::Builder::new().spawn_scoped(scope, work));
-        let (helpers, own) = (Vec::from_iter(helpers.flatten()), work());
-        let joined =
-            helpers.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        joined.chain([own]).collect()
-    })
-}
 
 /// Lets zooming come first. It lasts for the thread's life, and its new threads inherit it.
 pub(crate) fn lower_priority() {

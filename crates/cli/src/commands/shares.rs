@@ -1,21 +1,16 @@
 //! Sums a large job in shares: on this machine's threads, or step by step for `lanescope.dask`.
 
 use std::io::{BufRead, Write};
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use lanescope_analysis::{Frames, Share, Summary, plan_shares};
+use lanescope_analysis::{Frames, Share, Summary, on_cores, plan_shares, thread_count};
 use lanescope_store::{Recording, describe_parts};
 
 use super::report::{print_json, summarize};
 
 /// So many for each thread are reduced before they are merged.
 const SHARES_IN_A_WAVE: usize = 8;
-/// Each holds a share's names and stacks.
-const MOST_THREADS: usize = 16;
 
 /// `None` for a recording that is best opened whole.
 pub(super) fn plan(path: &Path) -> Option<Vec<Vec<u32>>> {
@@ -31,25 +26,13 @@ fn finish(path: &Path, first: &[u32], all: Option<Share>, frames: Frames) -> Res
 }
 
 pub(super) fn summarize_on_threads(path: &Path, shares: &[Vec<u32>], frames: Frames) -> Result<Summary> {
-    let (threads, mut all) =
-        (std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_THREADS), None);
-    for wave in shares.chunks(threads * SHARES_IN_A_WAVE) {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let places =
-                std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&place| place < wave.len());
-            Vec::from_iter(places.map(|place| (place, reduce(path, &wave[place], frames))))
-        };
-        let mut reduced = std::thread::scope(|scope| {
-            let helpers = Vec::from_iter(
-                (1..threads).filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()),
-            );
-            let own = work();
-            let joined = helpers
-                .into_iter()
-                .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            Vec::from_iter(joined.flatten().chain(own))
+    let mut all = None;
+    for wave in shares.chunks(thread_count() * SHARES_IN_A_WAVE) {
+        let numbered = Vec::from_iter(wave.iter().enumerate());
+        let by_thread = on_cores(&numbered, |done: &mut Vec<_>, &(place, parts)| {
+            done.push((place, reduce(path, parts, frames)))
         });
+        let mut reduced = Vec::from_iter(by_thread.into_iter().flatten());
         reduced.sort_by_key(|&(place, _)| place);
         let reduced = reduced.into_iter().map(|(_, share)| share).collect::<Result<Vec<_>>>()?;
         all = Share::merge(all.into_iter().chain(reduced));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lanescope_analysis::on_cores;
 use lanescope_model::Table;
 use lanescope_store::Block;
 use rustc_hash::FxHashMap;
@@ -16,7 +17,6 @@ use super::summary::MOST_ROWS;
 use super::{brief, kernel, names, top};
 use crate::request::{Refusal, Request};
 use crate::subject::Subject;
-use crate::threads;
 use crate::timeline::{Events, KINDS, Piece, Windows, overlaps, touches};
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -43,7 +43,7 @@ pub(crate) fn statistics(subject: &Subject, request: &Request) -> Result<Value, 
     let (window, rows) = (request.window()?, request.rows(&subject.rows)?);
     let windows = Windows::from_iter(rows.iter().map(|(_, row)| (row.track, row.window(&window))));
     let blocks = Vec::from_iter(slices(subject).filter(|block| touches(block, &windows)));
-    let tallies = threads::tally(&blocks, |sums: &mut FxHashMap<(u16, i64), Sum>, block| {
+    let tallies = on_cores(&blocks, |sums: &mut FxHashMap<(u16, i64), Sum>, block| {
         for (track, pieces) in Events::read(subject.recording(), block).tracks() {
             let Some(window) = windows.get(&track) else { continue };
             for piece in pieces.filter(|piece| overlaps(piece, window)) {
@@ -104,7 +104,7 @@ pub(crate) fn search(subject: &Subject, request: &Request) -> Result<Value, Refu
     blocks.sort_by_key(|&(reach, _)| reach);
     let nearest = AtomicI64::new(i64::MAX);
     type Found = (Option<((i64, i64), Address)>, FxHashMap<(u16, i64), bool>);
-    let found = threads::tally(&blocks, |(best, verdicts): &mut Found, &((first, _), block)| {
+    let found = on_cores(&blocks, |(best, verdicts): &mut Found, &((first, _), block)| {
         if first > nearest.load(Relaxed) {
             return;
         }

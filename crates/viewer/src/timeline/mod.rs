@@ -16,6 +16,7 @@ use std::time::Instant;
 
 pub(crate) use digest::{Digest, Events, Level};
 pub(crate) use lanes::{MOST_LANES, assign};
+use lanescope_analysis::on_cores;
 use lanescope_model::{Table, TrackId};
 use lanescope_store::{Block, Recording};
 pub(crate) use piece::{Piece, coarsen};
@@ -23,7 +24,7 @@ pub(crate) use rows::{Row, RowKind, Rows};
 use rustc_hash::FxHashMap;
 pub(crate) use series::Series;
 
-use crate::threads::{self, lock};
+use crate::threads::lock;
 
 /// The events that were read last stay, up to 64 MB of them.
 const KEPT_EVENTS: usize = 2_000_000;
@@ -118,7 +119,7 @@ impl Timeline {
     }
 
     pub(crate) fn digest_all(&self) {
-        threads::tally(&Vec::from_iter(0..self.blocks.len()), |(), &block| _ = self.digest(block));
+        on_cores(&Vec::from_iter(0..self.blocks.len()), |(), &block| _ = self.digest(block));
     }
 
     fn digest(&self, block: usize) -> &Digest {
@@ -132,7 +133,7 @@ impl Timeline {
         // What has been read so far is then spread over the whole picture.
         chosen.sort_by_key(|block| block.reverse_bits());
         let has_time = || deadline.is_none_or(|deadline| Instant::now() < deadline);
-        let parts = threads::tally(&chosen, |picture: &mut Picture, &block| {
+        let parts = on_cores(&chosen, |picture: &mut Picture, &block| {
             if self.digests[block].get().is_none() && !has_time() {
                 return picture.missing += 1;
             }
