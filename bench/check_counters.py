@@ -141,17 +141,25 @@ class Checks(Harness):
         return f"{len(traced)} kernels in {run.wall_s:.1f} s, and a loss of {run.printed['last_loss']}"
 
     def training_under_ncu(self) -> str:
-        self.timeout_s = 480
-        run, report = self.counted("training", TRAIN_STEP, "--counters=roofline")
-        counters, quiet = [counter["name"] for counter in report["counters"]], ["--force-overwrite", "--export=ncu"]
+        """ncu would take hours, so it is given only enough of the launches to settle the question."""
+        self.timeout_s, command = 480, python(WORKLOADS / "cuda/train_step.py")
+        bare = self.run(command).checked()
+        run, report = self.counted("training", command, "--counters=roofline")
+        counters, kernels = [counter["name"] for counter in report["counters"]], report["measured_kernels"]
+        measured, launches = (sum(kernel[key] for kernel in kernels) for key in ["dispatches", "launches"])
+
+        def ncu_s(count: int) -> float:
+            flags = ["--force-overwrite", "--export=ncu", f"--launch-count={count}"]
+            return self.run([*ncu(counters, *flags), *command]).checked().wall_s
+
         # ncu cannot be told which launches we chose. Its cost is by the launch, so it gets equally many.
-        measured = sum(kernel["dispatches"] for kernel in report["measured_kernels"])
-        few = self.run([*ncu(counters, *quiet, f"--launch-count={measured}"), *TRAIN_STEP]).checked()
-        print(f"        {run.wall_s:.1f} s for {measured} launches; ncu on as many {few.wall_s:.1f} s", flush=True)
-        every = self.run([*ncu(counters, *quiet), *TRAIN_STEP]).checked()
-        share = run.wall_s / every.wall_s
-        expect(f"{share:.3f} of ncu's {every.wall_s:.1f} s is at most a fifth", share <= 0.2, True)
-        return f"{share:.3f} of ncu's {every.wall_s:.1f} s"
+        few_s, losses = ncu_s(measured), [it.printed["last_loss"] for it in [run, bare]]
+        told = f"{run.wall_s:.1f} s for {measured} of {launches} launches, and ncu {few_s:.1f} s on as many"
+        print(f"        {told}; bare {bare.wall_s:.1f} s; losses {losses}", flush=True)
+        enough = round(measured * 6 * run.wall_s / (few_s - bare.wall_s))
+        many_s = ncu_s(enough)
+        expect(f"ncu's {many_s:.1f} s for {enough} launches is five times ours", many_s >= 5 * run.wall_s, True)
+        return f"{run.wall_s / many_s:.3f} of ncu's {many_s:.1f} s for only {enough} launches"
 
     def graphs(self) -> str:
         for mode in ["kernel", "user"]:

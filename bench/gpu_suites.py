@@ -77,14 +77,6 @@ def launch_stacks(bench: Bench) -> None:
     bench.compare("`train_step.py`, 300 steps", variants, columns)
 
 
-def train_large(bench: Bench) -> None:
-    command = python(TRAIN_STEP, "--size", "large", "--steps", "10", "--warmup", "2")
-    variants = {"bare": bench.plain(command), "lanescope": bench.recorded(command)}
-    bench.compare(
-        "`train_step.py --size large`", variants, {"loop s": LOOP, "x bare": times("bare"), "MiB more RSS": MORE_RSS}
-    )
-
-
 def train_turns(bench: Bench) -> None:
     """A shared host's speed changes within a second, by more than the overhead. Here the variants take turns."""
     turns = python(IN_PROCESS, "turns", "--steps", "1")
@@ -161,7 +153,6 @@ SUITES = [
     train_step,
     train_turns,
     launch_stacks,
-    train_large,
     pc_sampling,
     first_annotation,
     streamed_counters,

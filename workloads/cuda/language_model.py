@@ -2,8 +2,8 @@
 
     python3 language_model.py train|generate [--graphs] [--steps N]
 
-No fault is planted. `--graphs` follows the advice for a loop that is bound by launches: the training step is
-captured in a CUDA graph, and generation uses the package's static cache, which does the same.
+No fault is planted. `--graphs` follows the advice for a loop that is bound by launches, and captures the step in a
+CUDA graph. The package's `generate` waits for each token, which a capture forbids, so a plain loop takes its place there.
 """
 
 import argparse
@@ -13,20 +13,11 @@ from collections.abc import Callable
 import torch
 import transformers
 
+Step = Callable[[], object]
 VOCABULARY, NEW_TOKENS, WARM_UP = 32000, 16, 4
 
 
-def train(model: torch.nn.Module, has_graphs: bool) -> Callable[[], object]:
-    tokens = torch.randint(VOCABULARY, (2, 256), device="cuda")
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True, capturable=True)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
-        optimizer.step()
-
-    if not has_graphs:
-        return step
+def in_graph(step: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(WARM_UP):
@@ -36,15 +27,32 @@ def train(model: torch.nn.Module, has_graphs: bool) -> Callable[[], object]:
     return lambda: graph.replay()
 
 
-def generate(model: torch.nn.Module, has_graphs: bool) -> Callable[[], object]:
+def train(model: torch.nn.Module, has_graphs: bool) -> Step:
+    tokens = torch.randint(VOCABULARY, (2, 256), device="cuda")
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True, capturable=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+        optimizer.step()
+
+    return in_graph(step) if has_graphs else step
+
+
+def generate(model: torch.nn.Module, has_graphs: bool) -> Step:
     prompt = torch.randint(VOCABULARY, (1, 32), device="cuda")
     options = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS, "do_sample": False, "pad_token_id": 0}
-    graphs = {
-        "cache_implementation": "static",
-        "compile_config": transformers.CompileConfig(backend="cudagraphs", mode=None),
-    }
+
+    def decode() -> torch.Tensor:
+        tokens, cache = [prompt], transformers.DynamicCache()
+        with torch.no_grad():
+            for _ in range(NEW_TOKENS):
+                logits = model(tokens[-1], past_key_values=cache, logits_to_keep=1).logits
+                tokens.append(logits.argmax(-1))
+        return torch.cat(tokens, 1)
+
     model.eval()
-    return lambda: model.generate(prompt, **options, **(graphs if has_graphs else {}))
+    return in_graph(decode) if has_graphs else lambda: model.generate(prompt, **options)
 
 
 def main() -> None:
