@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use lanescope_host::processes::{self, Places};
-use lanescope_host::sampling::{self, actions, masks};
+use lanescope_host::sampling::{self, actions, masks, merging};
 use lanescope_host::waits::locks::{self, Wakes};
 use lanescope_host::waits::{self, io};
 use lanescope_host::{Call, Next, threads};
@@ -122,6 +122,7 @@ wrap! {
     sigprocmask pthread_sigmask => masks::set_mask;
     sigwait => masks::wait;
     sigwaitinfo sigtimedwait => masks::wait_with_info;
+    raise => merging::raise;
     sigaltstack => set_signal_stack;
 
     pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait => locks::wait_for_condition;

@@ -263,17 +263,8 @@ fn the_lowest_descriptor_stays_the_programs_while_other_threads_are_sampled() {
 fn a_sampling_signal_that_the_program_has_blocked_waits_for_it() {
     let lab = sampled();
     for flags in ["--rate 1000", "--real-time"] {
-        // Standard signals do not queue, and now and then the program loses one of its own: see docs/host.md.
-        let run = || {
-            lab.lanescope(&format!("record -q -o out --force {flags} ./sampled held_back")).output().unwrap()
-        };
-        let is_merged = |output: &std::process::Output| {
-            String::from_utf8_lossy(&output.stderr).contains("own_signals[SIGURG] == 2")
-        };
-        let output = std::iter::repeat_with(run)
-            .take(4)
-            .find(|output| !is_merged(output))
-            .expect("a signal is lost every time");
+        let record = format!("record -q -o out --force {flags} ./sampled held_back");
+        let output = lab.lanescope(&record).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stdout), "SigBlk:\t0000000000400000\n", "{output:?}");
     }
 }

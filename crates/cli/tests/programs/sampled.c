@@ -209,7 +209,11 @@ static void held_back(void) {
     sigprocmask(SIG_SETMASK, &all, NULL), raise(SIGURG);
     MUST(!own_signals[SIGURG]);
     while (!own_signals[SIGURG]) sigsuspend(&none);
-    raise(SIGURG), sigprocmask(SIG_SETMASK, &before, NULL);
+    /* After the work a sample's signal is pending, and the kernel merges the program's with it. */
+    siginfo_t info;
+    work(), raise(SIGURG);
+    MUST(sigwaitinfo(&all, &info) == SIGURG && info.si_pid == getpid() && info.si_uid == getuid());
+    work(), raise(SIGURG), sigprocmask(SIG_SETMASK, &before, NULL);
     MUST(own_signals[SIGURG] == 2);
     sigaddset(&none, SIGURG), sigprocmask(SIG_SETMASK, &none, NULL), unsetenv("LD_PRELOAD");
     execlp("grep", "grep", "SigBlk", "/proc/self/status", NULL);

@@ -10,7 +10,7 @@ use libc::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SIG_DFL, SIG_IGN, sigaction, siginfo_t, sigset_t, ucontext_t,
 };
 
-use super::handler;
+use super::{handler, merging};
 use crate::local::local;
 use crate::{Call, Next, processes};
 
@@ -144,6 +144,7 @@ fn send_again(signal: c_int, info: &siginfo_t) {
     // SAFETY: `info` is valid, and the rest are plain numbers.
     unsafe {
         if info.si_code == libc::SI_TKILL {
+            merging::expect(signal as c_int);
             sys::call(libc::SYS_rt_tgsigqueueinfo, [pid, tid, signal, info as *const _ as usize]);
         } else if sys::call(libc::SYS_rt_sigqueueinfo, [pid, signal, info as *const _ as usize]) != 0 {
             sys::call(libc::SYS_kill, [pid, signal]);
@@ -154,6 +155,10 @@ fn send_again(signal: c_int, info: &siginfo_t) {
 /// A child of `vfork` has actions of its own, but shares our memory.
 fn shared(signal: c_int) -> Option<&'static ProgramsAction> {
     ProgramsAction::of(signal).filter(|_| signal != 0 && !processes::is_borrowed())
+}
+
+pub(super) fn is_shared(signal: c_int) -> bool {
+    shared(signal).is_some()
 }
 
 /// `sigaction`.

@@ -10,7 +10,7 @@ use lanescope_stacks::scaffolding;
 use libc::{siginfo_t, ucontext_t};
 
 use super::clocks::{self, Cause, PerfEvent};
-use super::{Sampler, actions, aside, cpu_ns, period_ns};
+use super::{Sampler, actions, aside, cpu_ns, merging, period_ns};
 use crate::local::local;
 use crate::{SOURCE, experiment, usage};
 
@@ -29,7 +29,7 @@ const USUAL_WALK_NS: u64 = 50_000;
 pub(super) extern "C-unwind" fn on_signal(signal: c_int, info: &mut siginfo_t, context: &mut ucontext_t) {
     let cause = clocks::cause(info);
     cause.into_iter().for_each(|cause| sample(cause, context));
-    if cause.is_none() || actions::is_gos(signal) {
+    if merging::is_programs(signal, cause.is_some(), info) || actions::is_gos(signal) {
         actions::pass_to_program(signal, info, context);
     }
 }

@@ -8,7 +8,7 @@ use lanescope_session::Thread;
 use libc::{siginfo_t, sigset_t};
 
 use super::actions::{TAKEN, bit, first_word};
-use super::clocks;
+use super::{clocks, merging};
 use crate::local::local;
 use crate::{Call, Next, processes, waits};
 
@@ -72,8 +72,9 @@ pub fn wait_with_info(mut call: Call) -> usize {
     let signal = waits::sleep(call);
     // SAFETY: with that result, the call has filled it; and `errno` is this thread's.
     unsafe {
+        let info = call.arguments[1] as *mut siginfo_t;
         if TAKEN.load(Relaxed) & bit(signal as i32) == 0
-            || clocks::cause(&*(call.arguments[1] as *const _)).is_none()
+            || merging::is_programs(signal as i32, clocks::cause(&*info).is_some(), &mut *info)
         {
             return signal;
         }

@@ -12,6 +12,7 @@ mod aside;
 mod clocks;
 mod handler;
 pub mod masks;
+pub mod merging;
 
 use std::cell::Cell;
 
@@ -49,6 +50,8 @@ pub(crate) struct Sampler {
     routine: Cell<usize>,
     /// Those of our signals that the program thinks that it has blocked.
     pub(crate) seemingly_blocked: Cell<u64>,
+    /// Those that the thread has sent itself, and that have not arrived.
+    awaited: Cell<u64>,
 }
 
 fn period_ns(settings: &Sampling) -> u64 {
@@ -73,6 +76,7 @@ pub(crate) fn disown() {
     sampler.perf_event.take();
     sampler.may_not_open.set(false);
     sampler.last_review.take();
+    sampler.awaited.take();
     sampler.own_ns.iter().chain(&sampler.carried_ns).for_each(|ns| ns.set(0));
 }
 
