@@ -117,6 +117,9 @@ struct Run {
 
 impl Run {
     fn choose(recording: &Recording, asked: Option<Range<i64>>) -> Option<Self> {
+        if crate::counters::replace_timeline(recording) {
+            return None;
+        }
         let is_undistorted = |part: &&PartInfo| {
             !part.serialized && !part.supplement && part.imported.as_ref().is_none_or(|it| !it.in_cycles)
         };

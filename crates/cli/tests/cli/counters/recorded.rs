@@ -89,6 +89,7 @@ fn kernel_replay_measures_a_few_launches_of_each_kernel_and_says_what_bounds_it(
             && report["unfinished"] == json!([])
     );
     assert_warns(&report, "the GPU has no timeline; add --replay application");
+    assert!(report["judged"].is_null() && report["steps"].is_null());
     let query = "select dispatch, range_name, value from counters c where kernel = 'fma_stream' and c.name like '%ffma_pred_on.sum' \
                  and launch in (select id from calls)";
     let count = (1u64 << 32) as f64;
