@@ -56,7 +56,7 @@ pub use job::{
     align_clocks,
 };
 pub use kernels::{KernelSummary, Variant};
-pub use metrics::{MetricStep, MetricSummary, metric_steps, metric_subject, unit_symbol};
+pub use metrics::{MetricStep, MetricSummary, metric_steps, metric_subject, track_label, unit_symbol};
 pub use pool::{on_cores, thread_count};
 pub use processes::{ProcessSummary, ThreadSummary, Usage};
 pub use profile::{Profile, Weight};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use lanescope_model::rows::{Gpu, Metric, Process, Track, Unit};
+use lanescope_model::rows::{Gpu, Metric, Process, Track, TrackKind, Unit};
 use lanescope_model::{Catalog, Real, TrackId};
 use lanescope_store::{Order, Query, Recording};
 use serde::{Deserialize, Serialize, Serializer};
@@ -80,6 +80,22 @@ pub fn metric_subject(track: &Track, catalog: &Catalog) -> String {
         (Some(gpu), _) => format!("GPU {}", gpu.ordinal),
         (None, Some(process)) => format!("pid {}", process.pid),
         (None, None) => "host".into(),
+    }
+}
+
+/// For a timeline, where the track stands under its process or host.
+pub fn track_label(track: &Track, catalog: &Catalog) -> String {
+    let (name, gpu) = (catalog.name(track.name), catalog.get::<Gpu>(track.gpu).map(|gpu| gpu.ordinal));
+    match (track.kind, gpu) {
+        (TrackKind::Thread, _) => {
+            format!("{} {}", if name.is_empty() { "thread" } else { name }, track.number)
+        }
+        (TrackKind::Stream, _) if track.number < 0 => format!("GPU {}", gpu.unwrap_or(0)),
+        (TrackKind::Stream, _) => format!("GPU {} stream {}", gpu.unwrap_or(0), track.number),
+        (TrackKind::Memory, Some(gpu)) => format!("GPU {gpu} memory"),
+        (TrackKind::Memory, None) if name.is_empty() => "pinned host memory".into(),
+        (TrackKind::Metric, Some(gpu)) => format!("GPU {gpu} {name}"),
+        _ => name.into(),
     }
 }
 

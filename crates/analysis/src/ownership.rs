@@ -30,10 +30,11 @@ impl Function<'_> {
     }
 }
 
-/// Installed packages, the standard library, and the code that `torch.compile` writes.
+/// Installed packages, the standard library, the code that `torch.compile` writes, and our own wherever it lies.
 fn is_python_library(file: &str) -> bool {
     let folders = ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
     folders.iter().any(|folder| file.contains(folder))
+        || file.rsplit_once("/lanescope/_").is_some_and(|(_, rest)| !rest.contains('/'))
         || ["<frozen ", "<eval_with_key>"].iter().any(|start| file.starts_with(start))
         || file.split_once('/').is_some_and(|(package, _)| PACKAGES.contains(&package))
 }
@@ -62,6 +63,7 @@ mod tests {
         let libraries = [
             (python, "f", "/v/lib/python3.12/site-packages/torch/nn.py", ""),
             (python, "f", "<frozen abc>", ""),
+            (python, "f", "/home/me/src/python/lanescope/_ranges.py", ""),
             (native, "poll", "./io/poll.c", "/lib/x86_64-linux-gnu/libc.so.6"),
             (native, "std::thread::join", "thread.cc", "/home/me/app"),
             (native, "next", "/rustc/1234/library/core/src/iter.rs", "/home/me/app"),

@@ -10,6 +10,7 @@ use crate::page;
 use crate::request::width;
 use crate::source::Source;
 use crate::subject::Subject;
+use crate::threads::lock;
 use crate::timeline::MOST_LANES;
 
 const MOST_BYTES: usize = 5_000_000;
@@ -40,7 +41,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
                 "from": window.start,
                 "to": window.end,
                 "picture": picture::answer(&subject, &rows, window, width, lanes, None).without_lanes_from(lanes),
-                "path": (!subject.is_large() || *window != whole).then(|| path::answer(&subject, window, width)),
+                "path": (!subject.is_large() || *window != whole).then(|| path::answer(&subject, window, width, &mut lock(&subject.path))),
             })
         };
         let names =
@@ -52,7 +53,7 @@ pub fn write_html(source: Source, mut out: impl Write) -> io::Result<()> {
         });
         let answers = json!({
             "opening": answers::opening(vec![answers::side(&subject, &subject, &rows)]),
-            "summary": summary::answer(&subject, &report, TABLE_ROWS >> halvings),
+            "summary": summary::answer(&subject, &report, &listings, TABLE_ROWS >> halvings),
             "flame": profile.answer(FLAME_NODES >> halvings),
             "views": Vec::from_iter(evidence.iter().chain([&whole]).map(view)),
             "kernels": Value::from(Map::from_iter(kernels)),

@@ -13,6 +13,14 @@ pub(crate) struct Head<'a> {
     pub(crate) path: &'a str,
     pub(crate) query: &'a str,
     pub(crate) host: &'a str,
+    pub(crate) stream: &'a TcpStream,
+}
+
+/// A browser closes the connection of a request that the page has given up.
+pub(crate) fn is_closed(stream: &TcpStream) -> bool {
+    let peeked = stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0]));
+    let is_open = peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0);
+    stream.set_nonblocking(false).is_err() || !is_open
 }
 
 pub(crate) struct Response<'a> {
@@ -50,7 +58,7 @@ pub(crate) fn converse<'a>(stream: &TcpStream, answer: impl Fn(&Head) -> Respons
         if bytes.is_empty() {
             return Ok(());
         }
-        let response = match parse(&bytes) {
+        let response = match parse(&bytes, stream) {
             Some(head) => answer(&head),
             None => Response::refusal(
                 "400 Bad Request",
@@ -64,7 +72,7 @@ pub(crate) fn converse<'a>(stream: &TcpStream, answer: impl Fn(&Head) -> Respons
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Head<'_>> {
+fn parse<'a>(bytes: &'a [u8], stream: &'a TcpStream) -> Option<Head<'a>> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(bytes).ok().filter(|status| status.is_complete() && request.method == Some("GET"))?;
@@ -72,5 +80,5 @@ fn parse(bytes: &[u8]) -> Option<Head<'_>> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let mut hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
     let host = hosts.next().filter(|_| hosts.next().is_none())?;
-    Some(Head { path, query, host: str::from_utf8(host.value).ok()? })
+    Some(Head { path, query, host: str::from_utf8(host.value).ok()?, stream })
 }

@@ -1,25 +1,40 @@
 //! What the page asks.
 
+use std::net::TcpStream;
 use std::ops::Range;
 use std::str::FromStr;
+use std::sync::{Mutex, MutexGuard};
 
+use crate::http::{Head, is_closed};
+use crate::threads::lock;
 use crate::timeline::{Row, Rows};
 
 const MOST_CELLS: i64 = 8192;
 
-/// The parameters of a URL.
-pub(crate) struct Request(Vec<(String, String)>);
+pub(crate) struct Request<'a> {
+    parameters: Vec<(String, String)>,
+    stream: &'a TcpStream,
+}
 
 /// Says which parameter is wrong.
 pub(crate) type Refusal = String;
 
-impl Request {
-    pub(crate) fn parse(query: &str) -> Self {
-        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+impl<'a> Request<'a> {
+    pub(crate) fn of(head: &Head<'a>) -> Self {
+        let parameters = form_urlencoded::parse(head.query.as_bytes()).into_owned().collect();
+        Self { parameters, stream: head.stream }
+    }
+
+    /// While it waits the page may move on, and its work would then only hold up the next.
+    pub(crate) fn wait_for<'m, T>(&self, turn: &'m Mutex<T>) -> Result<MutexGuard<'m, T>, Refusal> {
+        let at_once = turn.try_lock().ok();
+        at_once
+            .or_else(|| Some(lock(turn)).filter(|_| !is_closed(self.stream)))
+            .ok_or("it was given up".into())
     }
 
     pub(crate) fn text(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
+        self.parameters.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
     }
 
     pub(crate) fn number<T: FromStr>(&self, key: &str) -> Result<T, Refusal> {
@@ -39,7 +54,7 @@ impl Request {
     }
 
     /// With no such parameter, all of them.
-    pub(crate) fn rows<'a>(&self, all: &'a Rows) -> Result<Vec<(usize, &'a Row)>, Refusal> {
+    pub(crate) fn rows<'r>(&self, all: &'r Rows) -> Result<Vec<(usize, &'r Row)>, Refusal> {
         let Some(list) = self.text("rows") else { return Ok(all.rows.iter().enumerate().collect()) };
         let chosen = numbers(list, all.rows.len()).ok_or("this recording has no such row")?;
         Ok(chosen.into_iter().map(|number| (number, &all.rows[number])).collect())
@@ -61,4 +76,34 @@ pub(crate) fn width(window: &Range<i64>, cells: i64) -> i64 {
     let exact = (window.end.saturating_sub(window.start) / cells).max(1);
     let dropped = exact.ilog2().saturating_sub(2);
     exact >> dropped << dropped
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+
+    use super::*;
+
+    #[test]
+    fn a_request_that_was_given_up_while_it_waited_gets_no_turn() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let page = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let stream = &listener.accept().unwrap().0;
+        let request = Request::of(&Head { path: "/", query: "", host: "", stream });
+        // A poisoned lock takes the same way as one that is held.
+        let turn = Mutex::new(());
+        std::thread::scope(|scope| {
+            scope
+                .spawn(|| {
+                    let _held = lock(&turn);
+                    panic!()
+                })
+                .join()
+                .unwrap_err()
+        });
+        assert!(request.wait_for(&turn).is_ok());
+        drop(page);
+        assert_eq!(stream.peek(&mut [0]).unwrap(), 0);
+        assert!(request.wait_for(&turn).is_err());
+    }
 }

@@ -119,7 +119,7 @@ impl Site {
     }
 
     fn respond(&self, head: &Head) -> Response<'_> {
-        let (request, status) = (Request::parse(head.query), "200 OK");
+        let (request, status) = (Request::of(head), "200 OK");
         if !is_loopback(head.host) {
             return Response::refusal(
                 "403 Forbidden",

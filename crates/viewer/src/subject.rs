@@ -2,11 +2,11 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use lanescope_analysis::Launcher;
+use lanescope_analysis::{Launcher, launchers};
 use lanescope_store::Recording;
 use rustc_hash::FxHashMap;
 
-use crate::answers::{Path, flame, summary};
+use crate::answers::{Path, flame, kernel, summary};
 use crate::cache::{self, Cache};
 use crate::source::Source;
 use crate::timeline::{Rows, Series, Timeline};
@@ -19,7 +19,7 @@ pub(crate) struct Subject {
     pub(crate) timeline: Timeline,
     pub(crate) rows: Rows,
     pub(crate) series: OnceLock<Series>,
-    pub(crate) launchers: OnceLock<FxHashMap<String, Vec<Launcher>>>,
+    launchers: OnceLock<FxHashMap<String, Vec<Launcher>>>,
     /// The last that was asked for.
     pub(crate) path: Mutex<Option<Path>>,
     /// An analysis may take hundreds of megabytes, so they take turns.
@@ -80,9 +80,15 @@ impl Subject {
         self.series.get_or_init(|| Series::read(self.recording()))
     }
 
+    /// By kernel.
+    pub(crate) fn launchers(&self) -> &FxHashMap<String, Vec<Launcher>> {
+        self.launchers.get_or_init(|| launchers(self.recording()))
+    }
+
     pub(crate) fn summary(&self) -> &[u8] {
         self.once(&self.summary, "summary", || {
-            summary::answer(self, &(self.source.summarize)(self.recording()), summary::MOST_ROWS)
+            let report = (self.source.summarize)(self.recording());
+            summary::answer(self, &report, &kernel::Listings::of(self, None), summary::MOST_ROWS)
         })
     }
 

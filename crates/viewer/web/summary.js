@@ -107,7 +107,6 @@ export const TIMING = [
 
 /** @type {Column<Life>[]} */
 const LIFE = [
-  figure("wall", (row) => row.wall_ns, duration),
   figure("CPU", (row) => row.cpu_ns, duration),
   {
     title: "status",
@@ -115,6 +114,9 @@ const LIFE = [
     show: (row) => (row.signal ? `signal ${row.signal}` : count(row.exit_code)),
   },
 ];
+
+/** @type {(summary: Summary) => typeof duration} */
+const wallOf = (summary) => (summary.in_cycles ? (cycles) => `${count(cycles)} cycles` : duration);
 
 /** @type {(summary: Summary) => Child[]} */
 const gpuTables = (summary) => [
@@ -124,6 +126,7 @@ const gpuTables = (summary) => [
     figure("in MPI", (row) => row.mpi_ns, duration),
     figure("kernels", (row) => row.kernel_ns, duration),
     figure("sent", (row) => row.sent_bytes, bytes),
+    figure("wall", (row) => row.wall_ns, wallOf(summary)),
     ...LIFE,
   ]),
   wallTime(summary),
@@ -256,6 +259,7 @@ const hostTables = (summary) => [
   table(summary.processes, [
     words("Processes", (row) => `${row.pid} ${row.command}`),
     figure("peak RSS", (row) => row.peak_rss_bytes, bytes),
+    figure("wall", (row) => row.wall_ns, wallOf(summary)),
     ...LIFE,
   ]),
 ];
@@ -290,7 +294,7 @@ const summaryPage = (side, summary) => {
   return [
     el("h1", {}, summary.command || side.name),
     facts([
-      ["wall time", summary.in_cycles ? `${count(summary.duration_ns)} cycles` : duration(summary.duration_ns)],
+      ["wall time", wallOf(summary)(summary.duration_ns)],
       ["paused", paused_ns > 0 && duration(paused_ns)],
       ["CPU time", summary.cpu_ns != null && duration(summary.cpu_ns)],
       ["GPU busy", gpu.busy_ns != null && percent(gpu.busy_ns, summary.duration_ns - paused_ns)],

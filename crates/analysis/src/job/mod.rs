@@ -43,6 +43,18 @@ pub struct Job {
     pub parallel_regions: Vec<RegionSummary>,
 }
 
+impl Job {
+    pub fn failures(&self) -> impl Iterator<Item = &RankSummary> {
+        self.ranks.iter().filter(|rank| rank.signal.is_some() || rank.exit_code > Some(0))
+    }
+
+    pub fn first_failure(&self) -> Option<&RankSummary> {
+        /// A launcher ends the other ranks by these, so such an end is the last to be blamed.
+        const TERM_AND_KILL: [Option<i64>; 2] = [Some(15), Some(9)];
+        self.failures().min_by_key(|rank| (TERM_AND_KILL.contains(&rank.signal), rank.wall_ns))
+    }
+}
+
 /// A function's own CPU time, or a kernel's time, over the ranks.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Spread {

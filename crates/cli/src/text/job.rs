@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use lanescope_analysis::{
-    Communication, HostClock, RankSummary, RegionSummary, Spread, Straggler, Summary, Traffic,
+    Communication, HostClock, Job, RankSummary, RegionSummary, Spread, Straggler, Summary, Traffic,
 };
 
 use super::labels::{placed, source_line};
@@ -46,7 +46,7 @@ pub(super) fn ranks(summary: &Summary, style: &Style) -> String {
     let table = Table { title: &title, headings: &["least", "rank", "median", "most", "rank"], shorten: fit };
     let traffic: [Column<Traffic>; 2] =
         [("messages", &|it| Some(count(it.count))), ("bytes", &|it| Some(bytes(it.bytes)))];
-    let notes = [failures(&job.ranks), job.communication.map(communication), clocks(&job.clocks)];
+    let notes = [failures(job), job.communication.map(communication), clocks(&job.clocks)];
     [
         style.table(&table, usize::MAX, Vec::from_iter(FIGURES.iter().filter_map(row)).into_iter()),
         notes.into_iter().flatten().map(|note| style.hanging("  ", &note)).collect(),
@@ -75,20 +75,8 @@ fn uneven(summary: &Summary, style: &Style) -> String {
     })
 }
 
-fn has_failed(rank: &&RankSummary) -> bool {
-    rank.signal.is_some() || rank.exit_code > Some(0)
-}
-
-/// A launcher ends the other ranks by these signals, so such an end is the last to be blamed.
-pub(super) fn first_failure(ranks: &[RankSummary]) -> Option<&RankSummary> {
-    let was_ended = |it: &RankSummary| {
-        [libc::SIGTERM, libc::SIGKILL].map(|signal| Some(signal.into())).contains(&it.signal)
-    };
-    ranks.iter().filter(has_failed).min_by_key(|it| (was_ended(it), it.wall_ns))
-}
-
-fn failures(ranks: &[RankSummary]) -> Option<String> {
-    let (first, all) = (first_failure(ranks)?, count(ranks.iter().filter(has_failed).count() as u64));
+fn failures(job: &Job) -> Option<String> {
+    let (first, all) = (job.first_failure()?, count(job.failures().count() as u64));
     let how = first
         .signal
         .map(|it| format!("by signal {it}"))

@@ -88,7 +88,7 @@ fn heading(summary: &Summary, style: &Style) -> String {
         _ => summary.command.iter().map(|word| quoted(word)).collect(),
     };
     let first = summary.processes.iter().find(|process| process.is_root);
-    let failure = job::first_failure(&summary.job.ranks).map(|rank| (rank.exit_code, rank.signal));
+    let failure = summary.job.first_failure().map(|rank| (rank.exit_code, rank.signal));
     let (exit_code, signal) =
         failure.or(first.map(|process| (process.exit_code, process.signal))).unwrap_or_default();
     let cpu_ns = sum_of_known(summary.processes.iter().map(|process| process.usage.cpu_ns));

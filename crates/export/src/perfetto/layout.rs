@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
-use lanescope_analysis::metric_subject;
-use lanescope_model::rows::{Gpu, Process, Track, TrackKind, Unit};
+use lanescope_analysis::track_label;
+use lanescope_model::rows::{Process, Track, TrackKind, Unit};
 use lanescope_model::{Catalog, IdSpace, ProcessId, TrackId};
 use rustc_hash::FxHashMap;
 
@@ -93,20 +93,11 @@ impl<'a, W: Write> Layout<'a, W> {
 
     fn side_track(&mut self, id: TrackId) -> io::Result<Uuid> {
         let track = self.catalog.get::<Track>(id).unwrap_or_default();
-        let name = match (track.kind, self.catalog.get::<Gpu>(track.gpu).map(|gpu| gpu.ordinal)) {
-            (TrackKind::Thread, _) => {
-                format!("{} {} (overlapping)", self.catalog.name(track.name), track.number)
-            }
-            (TrackKind::Stream, gpu) if track.number < 0 => format!("GPU {}", gpu.unwrap_or(0)),
-            (TrackKind::Slot, _) => self.catalog.name(track.name).into(),
-            (TrackKind::Memory, None) if !track.name.is_none() => self.catalog.name(track.name).into(),
-            (TrackKind::Stream, gpu) => format!("GPU {} stream {}", gpu.unwrap_or(0), track.number),
-            (TrackKind::Memory, Some(gpu)) => format!("GPU {gpu} memory"),
-            (TrackKind::Metric, None) if !track.process.is_none() => self.catalog.name(track.name).into(),
-            (TrackKind::Metric, _) => {
-                format!("{} {}", metric_subject(&track, self.catalog), self.catalog.name(track.name))
-            }
-            (TrackKind::Memory, None) => "pinned host memory".into(),
+        let label = track_label(&track, self.catalog);
+        let name = match track.kind {
+            TrackKind::Thread => format!("{label} (overlapping)"),
+            TrackKind::Metric if track.gpu.is_none() && track.process.is_none() => format!("host {label}"),
+            _ => label,
         };
         let (unit, is_global) = match track.kind {
             TrackKind::Memory => (Some(Unit::Bytes), false),

@@ -10,7 +10,6 @@ use super::kernel;
 use super::names::{Numbered, SHORT};
 use crate::request::{Refusal, Request};
 use crate::subject::Subject;
-use crate::threads::lock;
 
 pub(crate) const MOST_NODES: usize = 40_000;
 const LEAST_SHARE: f64 = 1e-4;
@@ -29,7 +28,7 @@ pub(crate) fn of_area(subject: &Subject, request: &Request) -> Result<Value, Ref
     let tracks = BTreeSet::from_iter(
         rows.iter().filter(|(_, row)| row.origin == first.origin).map(|(_, row)| row.track),
     );
-    let (left_out, _turn) = (rows.len() - tracks.len(), lock(&subject.turn));
+    let (left_out, _turn) = (rows.len() - tracks.len(), request.wait_for(&subject.turn)?);
     let selection =
         Selection { window: Some(first.window(&window)), tracks: Some(tracks), ..Selection::default() };
     let mut answer =

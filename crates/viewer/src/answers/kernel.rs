@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use lanescope_analysis::{
-    AnnotatedInstruction, AnnotatedKernel, Annotation, SourcePlace, Tally, annotate, launchers,
-};
+use lanescope_analysis::{AnnotatedInstruction, AnnotatedKernel, Annotation, SourcePlace, Tally, annotate};
 use lanescope_model::rows::Instruction;
 use lanescope_store::digest;
 use lanescope_words::names::{short_function, short_kernel};
@@ -16,7 +14,6 @@ use super::names::{Numbered, SHORT};
 use super::{brief, top};
 use crate::request::{Refusal, Request};
 use crate::subject::Subject;
-use crate::threads::lock;
 
 const MOST_INSTRUCTIONS: usize = 20_000;
 const MOST_VARIANTS: usize = 8;
@@ -29,28 +26,10 @@ pub(crate) fn key(name: &str) -> String {
     digest(name.as_bytes())[..12].into()
 }
 
-fn has_instructions(subject: &Subject) -> bool {
-    subject.recording().catalog().all::<Instruction>().next().is_some()
-}
-
-/// Those that have instructions. A file of samples may have no other word of its kernels.
-pub(super) fn listed(subject: &Subject, most: usize) -> Value {
-    let annotation = has_instructions(subject).then(|| annotate(subject.recording(), None));
-    let kernels = annotation.iter().flat_map(|it| it.kernels.chunk_by(|a, b| a.name == b.name)).map(|variants| {
-        let (name, samples) = (variants[0].name.unwrap_or_default(), variants.iter().map(|it| it.tally.samples));
-        let short = if name.is_empty() { "(no name)".into() } else { short_kernel(name, SHORT) };
-        json!({
-            "name": name, "short": short, "key": key(name), "samples": lanescope_analysis::sum_of_known(samples),
-            "mean_lanes": variants[0].tally.mean_lanes(),
-        })
-    });
-    top(&Vec::from_iter(kernels), most, |_| Value::Null)
-}
-
 pub(crate) fn answer(subject: &Subject, request: &Request) -> Result<Value, Refusal> {
-    let (wanted, _turn) = (request.text("key").ok_or("`key` is missing")?, lock(&subject.turn));
+    let (wanted, _turn) = (request.text("key").ok_or("`key` is missing")?, request.wait_for(&subject.turn)?);
     let listings = Listings::of(subject, Some(&|name| key(name) == wanted));
-    let launched = listings.launched().find(|name| key(name) == wanted);
+    let launched = subject.launchers().keys().map(String::as_str).find(|name| key(name) == wanted);
     Ok(listings
         .hottest()
         .next()
@@ -65,11 +44,21 @@ pub(crate) struct Listings<'a> {
 
 impl<'a> Listings<'a> {
     pub(crate) fn of(subject: &'a Subject, is_chosen: Option<&dyn Fn(&str) -> bool>) -> Self {
-        subject.launchers.get_or_init(|| launchers(subject.recording()));
-        Self {
-            subject,
-            annotation: has_instructions(subject).then(|| annotate(subject.recording(), is_chosen)),
-        }
+        let has_instructions = subject.recording().catalog().all::<Instruction>().next().is_some();
+        Self { subject, annotation: has_instructions.then(|| annotate(subject.recording(), is_chosen)) }
+    }
+
+    /// Those that have instructions. A file of samples may have no other word of its kernels.
+    pub(super) fn table(&self, most: usize) -> Value {
+        let kernels = self.annotation.iter().flat_map(|it| it.kernels.chunk_by(|a, b| a.name == b.name)).map(|variants| {
+            let (name, samples) = (variants[0].name.unwrap_or_default(), variants.iter().map(|it| it.tally.samples));
+            let short = if name.is_empty() { "(no name)".into() } else { short_kernel(name, SHORT) };
+            json!({
+                "name": name, "short": short, "key": key(name), "samples": lanescope_analysis::sum_of_known(samples),
+                "mean_lanes": variants[0].tally.mean_lanes(),
+            })
+        });
+        top(&Vec::from_iter(kernels), most, |_| Value::Null)
     }
 
     fn variants(&self) -> impl Iterator<Item = &AnnotatedKernel<'a>> {
@@ -80,16 +69,12 @@ impl<'a> Listings<'a> {
         self.variants().filter(|kernel| kernel.variant == 1).map(|kernel| kernel.name.unwrap_or_default())
     }
 
-    fn launched(&self) -> impl Iterator<Item = &str> {
-        self.subject.launchers.get().into_iter().flat_map(|all| all.keys()).map(String::as_str)
-    }
-
     /// With no room for instructions, it says only how many variants have some.
     pub(crate) fn answer(&self, name: &str, most_instructions: usize) -> Value {
         let variants =
             Vec::from_iter(self.variants().filter(|kernel| kernel.name.unwrap_or_default() == name));
         let shown = variants.iter().take(MOST_VARIANTS.min(most_instructions));
-        let from = self.subject.launchers.get().and_then(|all| all.get(name)).map_or(&[][..], Vec::as_slice);
+        let from = self.subject.launchers().get(name).map_or(&[][..], Vec::as_slice);
         brief(json!({
             "name": name, "short": short_kernel(name, SHORT),
             "launched_from": top(from, MOST_LAUNCHERS, |it| json!({ "function": short_function(&it.function, SHORT) })),

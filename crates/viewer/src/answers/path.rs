@@ -59,11 +59,10 @@ impl Path {
 }
 
 pub(crate) fn of_request(subject: &Subject, request: &Request) -> Result<Value, Refusal> {
-    Ok(answer(subject, &request.window()?, request.width()?))
+    Ok(answer(subject, &request.window()?, request.width()?, &mut *request.wait_for(&subject.path)?))
 }
 
-pub(crate) fn answer(subject: &Subject, window: &Range<i64>, width: i64) -> Value {
-    let mut known = lock(&subject.path);
+pub(crate) fn answer(subject: &Subject, window: &Range<i64>, width: i64, known: &mut Option<Path>) -> Value {
     known.take_if(|path| !path.serves(window));
     let path = known.get_or_insert_with(|| Path::of(subject, subject.is_large().then(|| window.clone())));
     let first = path.legs.partition_point(|leg| leg.span.end <= window.start);

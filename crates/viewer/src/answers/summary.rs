@@ -17,7 +17,12 @@ const MOST_STREAMS: usize = 16;
 const MOST_FRAMES: usize = 8;
 const EVIDENT_STEPS: i64 = 3;
 
-pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value {
+pub(crate) fn answer(
+    subject: &Subject,
+    summary: &Summary,
+    listings: &kernel::Listings,
+    most: usize,
+) -> Value {
     let of_kernel = |name: &str| json!({ "short": short_kernel(name, SHORT), "key": kernel::key(name) });
     let mut own_lines = Vec::from_iter(&summary.own_lines);
     own_lines.sort_by_key(|line| Reverse((line.times.gpu_ns, line.times.cpu_ns)));
@@ -40,7 +45,7 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
         (signal.is_some() || exit_code > Some(0)).then(|| json!({ "exit_code": exit_code, "signal": signal }))
     };
     let root = summary.processes.iter().find(|process| process.is_root);
-    let of_ranks = summary.job.ranks.iter().find_map(|rank| failed(rank.exit_code, rank.signal));
+    let of_ranks = summary.job.first_failure().and_then(|rank| failed(rank.exit_code, rank.signal));
     brief(json!({
         "command": Vec::from_iter(summary.command.iter().map(|word| quoted(word))).join(" "),
         "formats": summary.imported.as_ref().map(|imported| &imported.formats),
@@ -73,7 +78,7 @@ pub(crate) fn answer(subject: &Subject, summary: &Summary, most: usize) -> Value
             more["counters"] = Value::Null;
             more
         }),
-        "listed_kernels": kernel::listed(subject, most),
+        "listed_kernels": listings.table(most),
         "own_lines": top(&own_lines, most, plain),
         "copies": top(&summary.copies, most, plain),
         "collectives": top(&summary.collectives, most, plain),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use lanescope_analysis::unit_symbol;
+use lanescope_analysis::{track_label, unit_symbol};
 use lanescope_model::rows::{Gpu, Process, Track, TrackKind, Unit};
 use lanescope_model::{Catalog, IdSpace, ProcessId, TrackId};
 use lanescope_store::{Block, PartInfo, Recording};
@@ -155,8 +155,8 @@ impl Rows {
                     }
                     _ => false,
                 };
-                let unit = if track.kind == TrackKind::Memory { "B" } else { unit_symbol(track.unit) };
-                let (label, kind) = (fit(&label(track, catalog), LABEL_WIDTH), kind_of(track));
+                let unit = unit_of(track, catalog.name(track.name));
+                let (label, kind) = (fit(&track_label(track, catalog), LABEL_WIDTH), kind_of(track));
                 (place, Row { track: track.id, origin, group: groups.len(), label, kind, unit, is_folded })
             }));
             // Streams come right under the threads that most likely feed them.
@@ -217,18 +217,13 @@ fn kind_of(track: &Track) -> RowKind {
     }
 }
 
-fn label(track: &Track, catalog: &Catalog) -> String {
-    let (name, gpu) = (catalog.name(track.name), catalog.get::<Gpu>(track.gpu).map(|gpu| gpu.ordinal));
-    match (track.kind, gpu) {
-        (TrackKind::Thread, _) => {
-            format!("{} {}", if name.is_empty() { "thread" } else { name }, track.number)
-        }
-        (TrackKind::Stream, _) if track.number < 0 => format!("GPU {}", gpu.unwrap_or(0)),
-        (TrackKind::Stream, _) => format!("GPU {} stream {}", gpu.unwrap_or(0), track.number),
-        (TrackKind::Memory, Some(gpu)) => format!("GPU {gpu} memory"),
-        (TrackKind::Memory, None) if name.is_empty() => "pinned host memory".into(),
-        (TrackKind::Metric, Some(gpu)) => format!("GPU {gpu} {name}"),
-        _ => name.into(),
+/// A GPU's counter is stored with none, but its vendor's name tells.
+fn unit_of(track: &Track, name: &str) -> &'static str {
+    match (track.kind, track.unit) {
+        (TrackKind::Memory, _) => "B",
+        (_, Unit::Plain) if name.contains("_bytes") && name.ends_with(".sum") => "B",
+        (_, Unit::Plain) if name.contains(".pct") => "%",
+        (_, unit) => unit_symbol(unit),
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use lanescope_export::rocprof::{Run, Set, path_of};
 use lanescope_model::Table;
+use lanescope_model::rows::Gpu;
 use lanescope_store::Recording;
 
 use super::job::{Format, Job};
@@ -46,6 +47,9 @@ pub(super) fn write(job: &Job, launch: &Launch, path: &Path) -> Result<()> {
     }
     if !has_written && job.options.domains.as_ref().is_some_and(|domains| !domains.is_empty()) {
         tell("warning: no record fits the flags, filters and periods, so no file is written");
+        if recording.catalog().all::<Gpu>().next().is_none() {
+            tell("no GPU was seen in use; if the program uses one, `lanescope doctor` says what is missing");
+        }
     }
     run.left_out().into_iter().for_each(tell);
     warn_of_gaps(&recording);

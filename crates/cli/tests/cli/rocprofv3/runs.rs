@@ -55,7 +55,8 @@ fn pauses_selected_regions_and_periods_choose_what_is_kept() {
     assert_eq!(labels(&lab, "--selected-regions "), ["resumed", "resumed", "mark"]);
     assert_eq!(labels(&lab, "-P 0:1:1 --collection-period-unit hour "), all);
     let late = run(&lab, "-f csv -o late -P 1:1:0 --collection-period-unit hour -- ./marked");
-    assert!(String::from_utf8_lossy(&late.stderr).contains("no record fits"));
+    let told = String::from_utf8_lossy(&late.stderr);
+    assert!(told.contains("no record fits") && told.contains("no GPU was seen"), "{told}");
     assert!(!lab.path("late_marker_api_trace.csv").exists());
 }
 
