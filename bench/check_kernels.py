@@ -111,6 +111,7 @@ class Checks(Harness):
         return f"block {run.printed['block']} comes first"
 
     def graphs(self) -> str:
+        self.annotated("captured", ["./graph_replay", "10"], "--thread-trace")
         # Beside counts of lanes, CUPTI gives the graph's 49 kernels no times.
         for flag, lost in [("--thread-trace", 0), ("--pc-sampling=exact", 0), ("--lanes", 49)]:
             self.record("graphs", python(FRAMEWORKS, "torch_graph"), flag).checked()
@@ -155,4 +156,4 @@ CHECKS = [
 ]
 
 if __name__ == "__main__":
-    sys.exit(check_on_gpu(__doc__, Checks, CHECKS, ["divergent", "reloads"]))
+    sys.exit(check_on_gpu(__doc__, Checks, CHECKS, ["divergent", "graph_replay", "reloads"]))

@@ -332,6 +332,7 @@ fn the_sanitizer_api_is_as_its_headers_and_library_have_it() {
     let mut values = numbers!(sanitizer, "SANITIZER_": CB_DOMAIN_RESOURCE CB_DOMAIN_LAUNCH CB_DOMAIN_GRAPHS
         CBID_RESOURCE_CONTEXT_CREATION_FINISHED CBID_RESOURCE_CONTEXT_DESTROY_STARTING CBID_RESOURCE_MODULE_LOADED
         CBID_RESOURCE_MODULE_UNLOAD_STARTING CBID_LAUNCH_BEGIN CBID_LAUNCH_END CBID_GRAPHS_LAUNCH_BEGIN
+        CBID_GRAPHS_NODE_LAUNCH_BEGIN
         INSTRUCTION_BLOCK_ENTER INSTRUCTION_BLOCK_EXIT INSTRUCTION_GLOBAL_MEMORY_ACCESS INSTRUCTION_SHARED_MEMORY_ACCESS
         INSTRUCTION_LOCAL_MEMORY_ACCESS INSTRUCTION_BARRIER INSTRUCTION_CALL INSTRUCTION_RET INSTRUCTION_MEMCPY_ASYNC
         INSTRUCTION_MATRIX_MEMORY_ACCESS);
@@ -341,6 +342,7 @@ fn the_sanitizer_api_is_as_its_headers_and_library_have_it() {
     fields!(values, sanitizer::LaunchData, "Sanitizer_LaunchData", context = "context", stream = "hStream", module = "module",
         function = "function", symbol = "functionName", grid = "gridDim_x" * 3, block = "blockDim_x" * 3, launch = "hLaunch",
         device = "device");
+    fields!(values, sanitizer::NodeLaunchData, "Sanitizer_GraphNodeLaunchData", kind = "nodeType");
     cuda.assert_values(&["sanitizer.h"], &values);
 
     let library = Library::open(&cuda.file(&["lib/libsanitizer-public.so"])).unwrap();

@@ -16,6 +16,7 @@ pub const CBID_RESOURCE_MODULE_LOADED: u32 = 9;
 pub const CBID_RESOURCE_MODULE_UNLOAD_STARTING: u32 = 10;
 pub const CBID_LAUNCH_BEGIN: u32 = 1;
 pub const CBID_LAUNCH_END: u32 = 3;
+pub const CBID_GRAPHS_NODE_LAUNCH_BEGIN: u32 = 4;
 pub const CBID_GRAPHS_LAUNCH_BEGIN: u32 = 6;
 
 pub const INSTRUCTION_BLOCK_ENTER: u32 = 1;
@@ -60,6 +61,20 @@ pub struct LaunchData {
     _grid_id: u64,
     pub launch: Handle,
     pub device: c_int,
+}
+
+#[repr(C)]
+pub struct NodeLaunchData {
+    _graph: Handle,
+    _launch_id: u32,
+    _node: Handle,
+    pub kind: u32,
+    /// Only for a [`Self::KERNEL`].
+    pub launch: LaunchData,
+}
+
+impl NodeLaunchData {
+    pub const KERNEL: u32 = 0;
 }
 
 functions!(Sanitizer {

@@ -65,7 +65,7 @@ static const char *STREAMED[] = {"dram__bytes_read.sum", "dram__bytes_write.sum"
 /* What our images hold. */
 typedef struct { const Kernel *kernel; size_t count; Sample samples[200]; char laid_out_for[200]; } Image;
 /* As in CUPTI, an image is for the counters whose size was last asked. Here the first stands for them all. */
-static char last_sized[200];
+static char first_sized[200];
 
 static double reading(const Image *image, size_t index, const char *name) {
     const Kernel *kernel = image->kernel;
@@ -101,9 +101,9 @@ static const Kernel *inside;
         SIZED(CUpti_RangeProfiler_##name##_Params, p), MUST(!is_capturing); \
         return body, CUPTI_SUCCESS; \
     }
-RANGE(Enable, (MUST(p->ctx == CONTEXT && !is_enabled++), p->pRangeProfilerObject = (void *)7))
+RANGE(Enable, (MUST(p->ctx == CONTEXT && !is_enabled++), *first_sized = 0, p->pRangeProfilerObject = (void *)7))
 RANGE(Disable, MUST(is_enabled-- && !is_started))
-RANGE(GetCounterDataSize, (MUST(p->numMetrics && p->maxNumRangeTreeNodes >= p->maxNumOfRanges), strcpy(last_sized, p->pMetricNames[0]), p->counterDataSize = sizeof(Image)))
+RANGE(GetCounterDataSize, (MUST(p->numMetrics && p->maxNumRangeTreeNodes >= p->maxNumOfRanges), *first_sized || strcpy(first_sized, p->pMetricNames[0]), p->counterDataSize = sizeof(Image)))
 RANGE(SetConfig, (MUST(is_enabled && !is_started && p->numNestingLevels == 1 && p->targetNestingLevel == 1 && p->range == CUPTI_AutoRange && p->replayMode == CUPTI_KernelReplay), config = *p))
 RANGE(Start, (MUST(!is_started++ && !is_running && !kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]), launches_inside = 0))
 RANGE(Stop, (MUST(is_started--), p->isAllPassSubmitted = 1))
@@ -113,7 +113,7 @@ RANGE(GetCounterDataInfo, p->numTotalRanges = ((Image *)p->pCounterDataImage)->c
 
 CUptiResult cuptiRangeProfilerCounterDataImageInitialize(CUpti_RangeProfiler_CounterDataImage_Initialize_Params *p) {
     Image *image = (void *)p->pCounterData;
-    return MUST(p->counterDataSize == sizeof(Image)), *image = (Image){0}, strcpy(image->laid_out_for, last_sized), CUPTI_SUCCESS;
+    return MUST(p->counterDataSize == sizeof(Image)), *image = (Image){0}, strcpy(image->laid_out_for, first_sized), CUPTI_SUCCESS;
 }
 
 /* As for a kernel that the runtime loaded. */

@@ -144,6 +144,15 @@ static void launch(const char *name) {
     notify(SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_END, &data);
 }
 
+/* A node that is given no data has whatever lay there. */
+static void launch_graph() {
+    Sanitizer_GraphNodeLaunchData node{};
+    node.nodeType = CU_GRAPH_NODE_TYPE_KERNEL, node.launchData.hStream = STREAM, node.launchData.module = MODULE;
+    launch_data = (void *)1;
+    notify(SANITIZER_CB_DOMAIN_GRAPHS, SANITIZER_CBID_GRAPHS_NODE_LAUNCH_BEGIN, &node);
+    if (is_patched) run_chase();
+}
+
 extern "C" int play(int, char **argv) {
     static char cubin[1 << 16];
     Sanitizer_ResourceModuleData module{CONTEXT, MODULE, 0, cubin};
@@ -162,5 +171,6 @@ extern "C" int play(int, char **argv) {
         launch("chase");
         nvtxRangePop();
     }
+    launch_graph();
     return puts("played"), 0;
 }

@@ -14,13 +14,15 @@ const RANGES: usize = 4;
 pub(super) struct Meter {
     cupti: &'static Cupti,
     api: &'static RangeProfiler,
+    context: Handle,
+    /// Null until the first reading.
     object: Handle,
     /// One for each group of counters.
     configs: Vec<Config<'static>>,
     /// The memory that readings are decoded into.
     data: Vec<u8>,
-    /// CUPTI lays that out for the group whose size it was last asked.
-    sized_for: Option<usize>,
+    /// The group that `object` and `data` serve. An object gives no values for any but its first.
+    made_for: Option<usize>,
 }
 
 // SAFETY: CUPTI's object belongs to no one thread.
@@ -42,10 +44,7 @@ impl Meter {
             let configure =
                 |names: &Vec<String>| host.chip(chip, TYPE_RANGE_PROFILER, &availability)?.configure(names);
             let configs: Vec<_> = groups.iter().map(configure).collect::<Result<_, _>>()?;
-            let object = cupti
-                .call("cuptiRangeProfilerEnable", api.enable, api::Enable { context, object: null_mut() })?
-                .object;
-            Ok(Self { cupti, api, object, configs, data: Vec::new(), sized_for: None })
+            Ok(Self { cupti, api, context, object: null_mut(), configs, data: Vec::new(), made_for: None })
         }
     }
 
@@ -53,24 +52,39 @@ impl Meter {
         &self.configs[group]
     }
 
+    fn enable(&mut self, group: usize) -> Result<(), Error> {
+        self.disable();
+        let (cupti, api, wanted) =
+            (self.cupti, self.api, api::Enable { context: self.context, object: null_mut() });
+        // SAFETY: a meter is dropped before its context, and the names outlast the object.
+        unsafe {
+            self.object = cupti.call("cuptiRangeProfilerEnable", api.enable, wanted)?.object;
+            let names = self.configs[group].names_for(self.object);
+            let unknown = api::DataSize { names, ranges: RANGES, nodes: RANGES as u32, size: 0 };
+            let size = cupti.call("cuptiRangeProfilerGetCounterDataSize", api.get_data_size, unknown)?.size;
+            self.data = vec![0; size];
+        }
+        self.made_for = Some(group);
+        Ok(())
+    }
+
+    fn disable(&mut self) {
+        let object = std::mem::replace(&mut self.object, null_mut());
+        self.made_for = None;
+        if !object.is_null() {
+            // SAFETY: the object is alive, and is not used again.
+            let _ = unsafe { self.cupti.call("cuptiRangeProfilerDisable", self.api.disable, object) };
+        }
+    }
+
     pub(super) fn start(&mut self, group: usize) -> Result<(), Error> {
+        if self.made_for != Some(group) {
+            self.enable(group)?;
+        }
         let (cupti, api, object, config, data) =
             (self.cupti, self.api, self.object, &self.configs[group], &mut self.data);
-        // SAFETY: the object is alive, the names outlast it, and it is given both images anew before it uses them.
+        // SAFETY: the object is alive, and it is given both images anew before it uses them.
         unsafe {
-            if self.sized_for.take() != Some(group) {
-                let unknown = api::DataSize {
-                    names: config.names_for(object),
-                    ranges: RANGES,
-                    nodes: RANGES as u32,
-                    size: 0,
-                };
-                data.resize(
-                    cupti.call("cuptiRangeProfilerGetCounterDataSize", api.get_data_size, unknown)?.size,
-                    0,
-                );
-            }
-            self.sized_for = Some(group);
             cupti.call(
                 "cuptiRangeProfilerCounterDataImageInitialize",
                 api.initialize_data,
@@ -122,7 +136,6 @@ impl Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        // SAFETY: the object is alive, and is not used again.
-        let _ = unsafe { self.cupti.call("cuptiRangeProfilerDisable", self.api.disable, self.object) };
+        self.disable();
     }
 }

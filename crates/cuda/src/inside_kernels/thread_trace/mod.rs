@@ -10,7 +10,9 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
-use lanescope_cupti::sanitizer::{self as api, ContextData, LaunchData, ModuleData, Sanitizer};
+use lanescope_cupti::sanitizer::{
+    self as api, ContextData, LaunchData, ModuleData, NodeLaunchData, Sanitizer,
+};
 use lanescope_cupti::{Driver, locate};
 use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, GpuSite};
@@ -108,6 +110,9 @@ extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_v
             }
             (api::CB_DOMAIN_LAUNCH, api::CBID_LAUNCH_BEGIN) => result = tracer.begin(&*data.cast(), thread),
             (api::CB_DOMAIN_LAUNCH, api::CBID_LAUNCH_END) => result = tracer.end(&*data.cast(), thread),
+            (api::CB_DOMAIN_GRAPHS, api::CBID_GRAPHS_NODE_LAUNCH_BEGIN) => {
+                result = tracer.pass_over(&*data.cast())
+            }
             (api::CB_DOMAIN_GRAPHS, api::CBID_GRAPHS_LAUNCH_BEGIN) => thread.notice(
                 NoticeKind::Warning,
                 "the kernels of graphs have no thread trace; run them with no graph",
@@ -200,10 +205,7 @@ impl WarpTracer {
             return if is_chosen { Err("their modules are not patched".into()) } else { Ok(()) };
         };
         // SAFETY: as the caller promises.
-        let point_at = |Log(address)| unsafe {
-            let status = (self.api.set_launch_data)(data.launch, data.function, data.stream, address as _);
-            self.api.check("sanitizerSetLaunchCallbackData", status)
-        };
+        let point_at = |log| unsafe { self.point_at(log, data) };
         if !is_chosen {
             return point_at(Log::NONE);
         }
@@ -221,6 +223,26 @@ impl WarpTracer {
             .running
             .insert(data.launch as usize, Traced { log, module, dispatch, began: now() });
         Ok(())
+    }
+
+    /// A graph's kernels are patched too, and would otherwise take whatever they find for their log.
+    ///
+    /// # Safety
+    /// `node` is what was passed as its launch began.
+    unsafe fn pass_over(&self, node: &NodeLaunchData) -> Result<(), String> {
+        let is_patched = node.kind == NodeLaunchData::KERNEL
+            && lock(&self.state).modules.contains_key(&(node.launch.module as usize));
+        // SAFETY: as the caller promises.
+        if is_patched { unsafe { self.point_at(Log::NONE, &node.launch) } } else { Ok(()) }
+    }
+
+    /// # Safety
+    /// `data` is what was passed as the launch began.
+    unsafe fn point_at(&self, Log(address): Log, data: &LaunchData) -> Result<(), String> {
+        // SAFETY: as the caller promises.
+        let status =
+            unsafe { (self.api.set_launch_data)(data.launch, data.function, data.stream, address as _) };
+        self.api.check("sanitizerSetLaunchCallbackData", status)
     }
 
     fn give_back(&self, log: Log, data: &LaunchData) {
