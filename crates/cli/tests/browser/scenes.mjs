@@ -116,6 +116,20 @@ async function findingToLine(...addresses) {
   }
 }
 
+async function measuredFindingToLine(...addresses) {
+  const [report, [hottest]] = [read("report.json"), read("annotate.json").kernels];
+  for (const address of addresses) {
+    const page = await open(address);
+    await assertFindings(page, report);
+    await follow(page.getByRole("listitem").filter({ hasText: "bound by memory" }), "The kernel");
+    await page.getByRole("heading", { name: "chase", exact: true }).waitFor();
+    assertTime(await fact(page, "total"), report.kernels[0].total_ns);
+    const cells = await page.getByRole("region", { name: "Source" }).locator("[aria-current] td").allInnerTexts();
+    assert.equal(cells[0], `${((100 * hottest.lines[0].samples) / hottest.samples).toFixed(1)}%`);
+    assert.match(cells.at(-1), /the hot line/);
+  }
+}
+
 async function exploreTimeline(page, report) {
   await follow(page, "Summary");
   await follow(page, "Some steps on the timeline");
@@ -304,7 +318,8 @@ async function empty(...addresses) {
 
 try {
   const [scene, ...addresses] = process.argv.slice(2);
-  await { findingToLine, training, insideKernels, sideBySide, hostileNames, empty }[scene](...addresses);
+  const scenes = { findingToLine, measuredFindingToLine, training, insideKernels, sideBySide, hostileNames, empty };
+  await scenes[scene](...addresses);
 } finally {
   await browser.close();
   if (complaints.length > 0) console.error(complaints.join("\n"));

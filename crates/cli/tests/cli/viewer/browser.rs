@@ -33,6 +33,14 @@ fn from_a_finding_to_its_kernel_and_its_line() {
 }
 
 #[test]
+fn from_a_finding_on_an_h100_to_its_kernel_and_its_line() {
+    let lab = with_h100_recordings();
+    lab.write("annotate.json", succeed(&mut lab.lanescope("annotate h100/bound.lanescope --json")));
+    let (viewer, file) = view(&lab, "h100/bound.lanescope");
+    play(&lab, "measuredFindingToLine", &[&viewer.url, &file]);
+}
+
+#[test]
 fn a_training_run_from_an_h100_has_the_reports_figures_in_every_view() {
     let lab = with_h100_recordings();
     let (viewer, file) = view(&lab, "h100/train_step.lanescope");
