@@ -171,6 +171,8 @@ fn print_summary(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     } else {
         out.write_all(text::summary(&summary, &style(text::DEFAULT_ROWS)).as_bytes())?;
     }
+    // The process is about to end, and freeing it piece by piece takes a thirtieth of a short report's time.
+    std::mem::forget(summary);
     Ok(())
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
+use std::panic::resume_unwind;
+use std::sync::{Mutex, PoisonError};
 
 use lanescope_model::{Batch, Catalog, Shape, Table};
 
@@ -54,27 +56,55 @@ impl Converter {
 
     /// Returns each table that has rows, with the checksum of its footer.
     pub(crate) fn finish(mut self, catalog: &Catalog, sync: bool) -> io::Result<BTreeMap<String, u32>> {
-        for &table in Table::ALL {
-            self.write_waiting(table)?;
-            for cells in catalog.all_cells(table).chunks(GROUP_ROWS * table.schema().width()) {
-                writer(&mut self.writers, &self.folder, table)?
-                    .write_rows(&Columns::from_rows(table.schema(), cells))?;
-            }
+        let left =
+            Mutex::new(Vec::from_iter(Table::ALL.iter().map(|&table| (table, self.writers.remove(&table)))));
+        let next = || left.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let work = || {
+            let finished =
+                std::iter::from_fn(next).map(|(table, begun)| self.finish_table(table, begun, catalog, sync));
+            finished.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()
+        };
+        // In a short run, most rows are still waiting.
+        std::thread::scope(|scope| {
+            let helper = std::thread::Builder::new().spawn_scoped(scope, work).ok();
+            let (own, helpers) =
+                (work(), helper.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))));
+            Ok(own?.into_iter().chain(helpers.transpose()?.into_iter().flatten()).collect())
+        })
+    }
+
+    fn finish_table(
+        &self,
+        table: Table,
+        begun: Option<TableWriter>,
+        catalog: &Catalog,
+        sync: bool,
+    ) -> io::Result<Option<(String, u32)>> {
+        let (schema, waiting, cells) =
+            (table.schema(), &self.waiting.tables[table as usize], catalog.all_cells(table));
+        let names = if table == Table::Names { catalog.all_names() } else { Vec::new() };
+        let mut writer = match begun {
+            Some(writer) => writer,
+            None if waiting.rows + cells.len() + names.len() == 0 => return Ok(None),
+            None => TableWriter::create(table, self.folder.table(table))?,
+        };
+        if waiting.rows > 0 {
+            writer.write_rows(waiting)?;
         }
-        for names in catalog.all_names().chunks(GROUP_NAMES) {
-            writer(&mut self.writers, &self.folder, Table::Names)?.write_names(names)?;
+        for cells in cells.chunks(GROUP_ROWS * schema.width()) {
+            writer.write_rows(&Columns::from_rows(schema, cells))?;
         }
-        self.writers
-            .into_iter()
-            .map(|(table, writer)| Ok((table.schema().name.into(), writer.finish(sync)?)))
-            .collect()
+        names.chunks(GROUP_NAMES).try_for_each(|names| writer.write_names(names))?;
+        Ok(Some((schema.name.into(), writer.finish(sync)?)))
     }
 
     fn write_waiting(&mut self, table: Table) -> io::Result<()> {
+        let writer = match self.writers.entry(table) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(TableWriter::create(table, self.folder.table(table))?),
+        };
         let columns = &mut self.waiting.tables[table as usize];
-        if columns.rows > 0 {
-            writer(&mut self.writers, &self.folder, table)?.write_rows(columns)?;
-        }
+        writer.write_rows(columns)?;
         columns.clear();
         Ok(())
     }
@@ -86,15 +116,4 @@ impl Converter {
             let _ = fs::remove_file(path);
         }
     }
-}
-
-fn writer<'a>(
-    writers: &'a mut BTreeMap<Table, TableWriter>,
-    folder: &PartFolder,
-    table: Table,
-) -> io::Result<&'a mut TableWriter> {
-    Ok(match writers.entry(table) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert(TableWriter::create(table, folder.table(table))?),
-    })
 }
