@@ -3,7 +3,7 @@
     python3 language_model.py train|generate [--graphs] [--steps N]
 
 No fault is planted. `--graphs` follows the advice for a loop that is bound by launches, and captures the step in a
-CUDA graph. The package's `generate` waits for each token, which a capture forbids, so a plain loop takes its place there.
+CUDA graph. The package's `generate` waits for each token, which a capture forbids, so a plain loop stands in.
 """
 
 import argparse

@@ -30,6 +30,9 @@ const SPINNERS: [&str; 16] = [
     "hipEventQuery",
 ];
 
+/// What `torch.distributed` answers by itself. Libraries ask these in programs with no ranks too.
+const LOCAL_QUESTIONS: [&str; 4] = ["is_", "get_", "_get_", "_World"];
+
 /// Each holds for all that a function calls.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Purpose {
@@ -53,7 +56,7 @@ impl Purpose {
             loads_input: self.loads_input || is_loader || is_loader_label(name),
             talks_to_ranks: self.talks_to_ranks
                 || starts(&["MPI_", "PMPI_", "c10d::", "gloo:"])
-                || file.ends_with("distributed_c10d.py"),
+                || file.ends_with("distributed_c10d.py") && !starts(&LOCAL_QUESTIONS),
             is_profiler: self.is_profiler || *kind == CodeKind::Marker && name == "(lanescope)",
             spins: self.spins || starts(&SPINNERS),
             is_unexplained: *kind == CodeKind::Marker && name == UNEXPLAINED,
@@ -127,4 +130,18 @@ pub(super) fn by_own_place(
 pub(super) fn foremost(stacks: &Stacks, times: impl IntoIterator<Item = (NodeId, i64)>) -> Place {
     let mut places = by_own_place(stacks, times).into_iter().map(|row| row.place);
     places.find(|place| place.function.is_some()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn asking_whether_there_are_ranks_is_not_talking_to_them() {
+        let talks = |name: &'static str| {
+            let (kind, file) = (CodeKind::Python, "torch/distributed/distributed_c10d.py");
+            Purpose::default().under(&Function { name: name.into(), kind, file, module: "" }).talks_to_ranks
+        };
+        assert_eq!(["is_initialized", "_WorldMeta.WORLD", "all_reduce"].map(talks), [false, false, true]);
+    }
 }
