@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range as Span;
 
 use lanescope_model::NameId;
-use lanescope_model::rows::{Range, RangeKind, Role, WaitKind};
+use lanescope_model::rows::{Range, RangeKind, Role, TrackKind, WaitKind};
 use lanescope_store::{Order, Query, Recording};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -187,6 +187,15 @@ pub(super) struct Trail {
     /// By thread, the latest first.
     spans: FxHashMap<Index, Vec<Span<i64>>>,
     by_path: FxHashMap<Index, i64>,
+    /// Of a backward pass whose thread has not been reached yet.
+    backward: Vec<Span<i64>>,
+}
+
+fn extend_back(spans: &mut Vec<Span<i64>>, earlier: Span<i64>) {
+    match spans.last_mut().filter(|later| later.start == earlier.end) {
+        Some(later) => later.start = earlier.start,
+        None => spans.push(earlier),
+    }
 }
 
 impl Trail {
@@ -194,13 +203,17 @@ impl Trail {
         if piece.act.path != NONE {
             return *self.by_path.entry(piece.act.path).or_default() += piece.ns();
         }
-        // A backward pass is also in the ranges of the thread that waits for it.
-        for lane in [Some(piece.act.lane), graph.lane_of(piece.act).client].into_iter().flatten() {
-            let spans = self.spans.entry(lane).or_default();
-            match spans.last_mut().filter(|later| later.start == piece.span.end) {
-                Some(later) => later.start = piece.span.start,
-                None => spans.push(piece.span.clone()),
-            }
+        // A backward pass is also in the ranges of the thread that waits for it. In a recording, that is the one that
+        // woke autograd's, and so the next that the walk comes to.
+        let lane = graph.lane_of(piece.act);
+        if lane.client.is_none() && graph.catalog.name(lane.track.name).starts_with("pt_autograd") {
+            extend_back(&mut self.backward, piece.span.clone());
+        } else if lane.track.kind == TrackKind::Thread {
+            let spans = self.spans.entry(piece.act.lane).or_default();
+            self.backward.drain(..).for_each(|span| extend_back(spans, span));
+        }
+        for lane in [Some(piece.act.lane), lane.client].into_iter().flatten() {
+            extend_back(self.spans.entry(lane).or_default(), piece.span.clone());
         }
     }
 

@@ -1,5 +1,6 @@
 //! Recordings of `workloads/cuda` that were made on an H100, without the samples and waits of Python's start.
 
+use lanescope_testkit::succeed;
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, source};
@@ -32,6 +33,14 @@ fn each_planted_fault_is_the_top_finding_and_its_fix_is_predicted() {
         assert!(off < 0.1, "{name} is {off} off");
         assert!(fixed["findings"].as_array().unwrap().iter().all(|it| it["kind"] != kind), "{name}");
     }
+}
+
+#[test]
+fn a_steps_range_holds_its_backward_pass_which_another_thread_runs() {
+    let mut command = Lab::new().lanescope("why --json --step 11");
+    let printed = succeed(command.current_dir(source("recordings/h100")).arg("item.lanescope"));
+    let why: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(why["ranges"][0], json!({ "name": "step", "ns": why["path_ns"] }));
 }
 
 /// The truths are the sizes that `roofs.py` printed, over its own times with no profiler.
