@@ -29,7 +29,7 @@ pub(super) struct Arguments {
     /// The time between two of AMD's host traps [default: 1ms]
     #[arg(long, value_name = "TIME", requires = "pc_sampling", value_parser = microseconds)]
     pc_interval: Option<u64>,
-    /// Count how often each GPU instruction runs, and in how many lanes; kernels run ten to over a thousand times slower
+    /// Count how often each GPU instruction runs, and in how many lanes; kernels run ten times slower or far more
     #[arg(long, groups = ["inspections", "by_kernel"])]
     lanes: bool,
     /// Log each warp's memory, barrier and call instructions with their masks, by default in each kernel's first launch
