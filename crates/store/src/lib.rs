@@ -4,6 +4,7 @@
 //! thread turns the journal into Parquet. A [`Recording`] reads either, through one interface.
 
 mod block;
+mod both;
 mod bulk_writer;
 mod code;
 mod error;
@@ -20,6 +21,7 @@ mod snapshot;
 mod tables;
 
 pub use block::Block;
+pub use both::both;
 pub use bulk_writer::BulkWriter;
 pub use code::{CodeFolder, digest};
 pub use error::Error;

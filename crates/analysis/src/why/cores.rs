@@ -1,19 +1,10 @@
 //! Uses a second core, or does without where no thread can be started.
 
-use std::panic::resume_unwind;
 use std::sync::mpsc::sync_channel;
 use std::thread::{Builder, scope};
 
 const BATCH: usize = 8192;
 const BATCHES_AHEAD: usize = 16;
-
-pub(super) fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    scope(|scope| {
-        let thread = Builder::new().spawn_scoped(scope, &second);
-        let first = first();
-        (first, thread.map_or_else(|_| second(), |it| it.join().unwrap_or_else(|panic| resume_unwind(panic))))
-    })
-}
 
 type Batches<'a, T> = Box<dyn Iterator<Item = Vec<T>> + 'a>;
 pub(super) type Ahead<'a, T> = std::iter::Flatten<Batches<'a, T>>;

@@ -97,6 +97,7 @@ pub(super) struct Lane {
     pub(super) acts: Vec<Index>,
     pub(super) launches: bool,
     pub(super) rank: Option<i64>,
+    pub(super) is_autograd: bool,
     /// The thread that it runs backward passes for.
     pub(super) client: Option<Index>,
 }

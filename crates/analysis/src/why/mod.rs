@@ -234,7 +234,7 @@ pub fn why(recording: &Recording, question: &Question) -> Result<Why, Refusal> {
         )
     };
     let judge = || study.verdict(step.as_ref(), &counters::measured(recording, &metrics_of(recording)));
-    let (verdict, (path, ranges, ranks, gpu_idle, unprofiled_ns)) = cores::both(judge, describe);
+    let (verdict, (path, ranges, ranks, gpu_idle, unprofiled_ns)) = lanescope_store::both(judge, describe);
     let explained = path.times.iter().filter(|row| row.0.0 != PathKind::Unexplained);
     let mut lines = places::by_own_place(&graph.stacks, explained.map(|&(_, node, ns)| (node, ns)));
     lines.retain(|line| line.place.file.is_some());

@@ -206,7 +206,7 @@ impl Trail {
         // A backward pass is also in the ranges of the thread that waits for it. In a recording, that is the one that
         // woke autograd's, and so the next that the walk comes to.
         let lane = graph.lane_of(piece.act);
-        if lane.client.is_none() && graph.catalog.name(lane.track.name).starts_with("pt_autograd") {
+        if lane.client.is_none() && lane.is_autograd {
             extend_back(&mut self.backward, piece.span.clone());
         } else if lane.track.kind == TrackKind::Thread {
             let spans = self.spans.entry(piece.act.lane).or_default();

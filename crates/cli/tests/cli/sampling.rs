@@ -263,8 +263,9 @@ fn the_lowest_descriptor_stays_the_programs_while_other_threads_are_sampled() {
 fn a_sampling_signal_that_the_program_has_blocked_waits_for_it() {
     let lab = sampled();
     for flags in ["--rate 1000", "--real-time"] {
-        let record = format!("record -q -o out --force {flags} ./sampled held_back");
-        let output = lab.lanescope(&record).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout), "SigBlk:\t0000000000400000\n", "{output:?}");
+        assert_eq!(
+            lab.record(&format!("--force {flags} ./sampled held_back")).0,
+            "SigBlk:\t0000000000400000\n"
+        );
     }
 }

@@ -64,7 +64,7 @@ typedef struct { uint64_t start, end; double values[4]; } Sample;
 static const char *STREAMED[] = {"dram__bytes_read.sum", "dram__bytes_write.sum", "sm__cycles_active.avg", "sm__inst_executed_realtime.sum"};
 /* What our images hold. */
 typedef struct { const Kernel *kernel; size_t count; Sample samples[200]; char laid_out_for[200]; } Image;
-/* As in CUPTI, an image is for the counters whose size was last asked. Here the first stands for them all. */
+/* An image is for the counters whose size its object was first asked. Here the first stands for them all. */
 static char first_sized[200];
 
 static double reading(const Image *image, size_t index, const char *name) {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
-use std::panic::resume_unwind;
 use std::sync::{Mutex, PoisonError};
 
 use lanescope_model::{Batch, Catalog, Shape, Table};
 
 use super::writer::{TableWriter, draft_path};
+use crate::both;
 use crate::folder::PartFolder;
 use crate::group::Columns;
 use crate::journal::{Decoded, Place, read_frame};
@@ -65,12 +65,8 @@ impl Converter {
             finished.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()
         };
         // In a short run, most rows are still waiting.
-        std::thread::scope(|scope| {
-            let helper = std::thread::Builder::new().spawn_scoped(scope, work).ok();
-            let (own, helpers) =
-                (work(), helper.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))));
-            Ok(own?.into_iter().chain(helpers.transpose()?.into_iter().flatten()).collect())
-        })
+        let (own, helpers) = both(work, work);
+        Ok(own?.into_iter().chain(helpers?).collect())
     }
 
     fn finish_table(

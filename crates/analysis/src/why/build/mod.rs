@@ -137,8 +137,12 @@ pub(super) fn build<'a>(
 impl<'a> Builder<'a> {
     fn new(recording: &'a Recording, window: Range<i64>, query: &Query, meetings: &Meetings) -> Self {
         let (catalog, exchanges) = (recording.catalog(), Exchanges::new(recording, meetings));
-        let lane =
-            |track: Track| Lane { track, rank: exchanges.keys.ranks.of_track(track.id), ..Lane::default() };
+        let lane = |track: Track| Lane {
+            track,
+            rank: exchanges.keys.ranks.of_track(track.id),
+            is_autograd: catalog.name(track.name).starts_with("pt_autograd"),
+            ..Lane::default()
+        };
         let is_lane = |track: &Track| {
             matches!(track.kind, TrackKind::Thread | TrackKind::Stream)
                 && query.tracks.as_ref().is_none_or(|tracks| tracks.contains(&track.id))

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use lanescope_store::Recording;
 use serde::Serialize;
 
-use super::cores;
 use super::graph::{Graph, Traits};
 use super::idle::Idleness;
 use super::path::{Path, PathKind};
@@ -143,7 +142,7 @@ pub(super) fn find(case: &Case) -> (Vec<Finding>, Judged) {
         usage.count += 1;
         add(&mut usage.ns, act.end.min(span.end) - act.start.max(span.start));
     }
-    let (path, idle) = cores::both(
+    let (path, idle) = lanescope_store::both(
         || Path::of(graph, case.scope, case.purposes, |_| {}),
         || Idleness::of(graph, span.clone(), case.purposes),
     );
