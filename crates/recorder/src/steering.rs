@@ -52,7 +52,6 @@ pub(crate) struct Helm<'a> {
     /// When the duration ran out.
     ended: Option<Instant>,
     triggered: u32,
-    last_triggered: Option<Instant>,
 }
 
 impl<'a> Helm<'a> {
@@ -80,7 +79,6 @@ impl<'a> Helm<'a> {
             first_recorded: (!plan.steering.starts_paused).then_some(began),
             ended: None,
             triggered: 0,
-            last_triggered: None,
         }
     }
 
@@ -170,11 +168,7 @@ impl<'a> Helm<'a> {
         let Some((flight, cause)) = self.plan.steering.flight.as_ref().zip(sink.triggers.take_cause()) else {
             return;
         };
-        // Slow requests come in bursts, and one snapshot of a burst is enough.
-        if self.last_triggered.is_some_and(|last| last.elapsed() < flight.window) {
-            return;
-        }
-        (self.triggered, self.last_triggered) = (self.triggered.saturating_add(1), Some(Instant::now()));
+        self.triggered = self.triggered.saturating_add(1);
         if self.triggered <= flight.max_snapshots {
             self.snapshots.order(cause, None, None, collator);
         } else if self.triggered - 1 == flight.max_snapshots {

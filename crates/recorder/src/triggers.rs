@@ -1,6 +1,6 @@
 //! Notices, in the rows as they are written, what a flight recorder is to take a snapshot of.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lanescope_model::rows::{Gpu, Range, Track};
 use lanescope_model::{Batch, Catalog, CorrelationId, GpuId, Schema, Table, TrackId};
@@ -20,6 +20,9 @@ pub(crate) struct Triggers {
     gap: Option<Duration>,
     gpus: FxHashMap<GpuId, Busy>,
     cause: Option<String>,
+    /// Slow requests come in bursts, and one snapshot of a burst is enough.
+    rest: Duration,
+    last_taken: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -32,16 +35,26 @@ struct Busy {
 
 impl Triggers {
     pub(crate) fn of(flight: &Flight) -> Self {
-        Self { ranges: flight.slow_ranges.clone(), gap: flight.gpu_gap, ..Self::default() }
+        Self {
+            ranges: flight.slow_ranges.clone(),
+            gap: flight.gpu_gap,
+            rest: flight.window,
+            ..Self::default()
+        }
     }
 
     /// The first since the last call.
     pub(crate) fn take_cause(&mut self) -> Option<String> {
-        self.cause.take()
+        self.cause.take().inspect(|_| self.last_taken = Some(Instant::now()))
+    }
+
+    /// What ends in a rest is no cause. What outlasts it, as a hang does, is one afterwards.
+    fn is_resting(&self) -> bool {
+        self.last_taken.is_some_and(|last| last.elapsed() < self.rest)
     }
 
     pub(crate) fn look_at_ended(&mut self, rows: &Batch, catalog: &Catalog) {
-        if !self.ranges.is_empty() {
+        if !self.ranges.is_empty() && !self.is_resting() {
             rows.rows::<Range>().for_each(|range| _ = self.is_slow(&range, catalog));
         }
         for table in [Table::Kernels, Table::Copies, Table::Memsets, Table::Graphs]
@@ -60,12 +73,20 @@ impl Triggers {
     }
 
     pub(crate) fn look_at_open(&mut self, rows: &Batch, catalog: &Catalog, now_ns: i64) {
-        self.overdue =
-            rows.rows::<Range>().filter(|range| self.is_slow(range, catalog)).map(|range| range.id).collect();
+        let is_resting = self.is_resting();
+        if !is_resting {
+            self.overdue = rows
+                .rows::<Range>()
+                .filter(|range| self.is_slow(range, catalog))
+                .map(|range| range.id)
+                .collect();
+        }
         let Some(limit) = self.gap else { return };
         let is_paused = !rows.cells(Table::Pauses).is_empty();
         for (&gpu, busy) in &mut self.gpus {
-            if busy.has_gap(now_ns - WORK_DELAY_NS, limit.as_nanos() as i64) && !is_paused {
+            let (horizon_ns, limit_ns) = (now_ns - WORK_DELAY_NS, limit.as_nanos() as i64);
+            let had_gap = busy.had_gap(horizon_ns, limit_ns);
+            if !is_resting && had_gap | busy.enters_gap(horizon_ns, limit_ns) && !is_paused {
                 let ordinal = catalog.get::<Gpu>(gpu).unwrap_or_default().ordinal;
                 self.cause
                     .get_or_insert_with(|| format!("GPU {ordinal} finished no work for over {limit:?}"));
@@ -89,15 +110,20 @@ impl Triggers {
 }
 
 impl Busy {
-    /// Looks at the time up to `horizon_ns`.
-    fn has_gap(&mut self, horizon_ns: i64, limit_ns: i64) -> bool {
+    /// Looks at the work that began by `horizon_ns`.
+    fn had_gap(&mut self, horizon_ns: i64, limit_ns: i64) -> bool {
         self.recent.sort_unstable();
-        let mut has_gap = false;
+        let mut had_gap = false;
         for (start_ns, end_ns) in self.recent.extract_if(.., |(start_ns, _)| *start_ns <= horizon_ns) {
-            has_gap |= self.until_ns.is_some_and(|until_ns| start_ns - until_ns > limit_ns);
+            had_gap |= self.until_ns.is_some_and(|until_ns| start_ns - until_ns > limit_ns);
             self.until_ns = self.until_ns.max(Some(end_ns));
         }
-        has_gap | self.until_ns.take_if(|until_ns| horizon_ns - *until_ns > limit_ns).is_some()
+        had_gap
+    }
+
+    /// True once for a gap that has not ended.
+    fn enters_gap(&mut self, horizon_ns: i64, limit_ns: i64) -> bool {
+        self.until_ns.take_if(|until_ns| horizon_ns - *until_ns > limit_ns).is_some()
     }
 }
 
@@ -110,7 +136,7 @@ mod tests {
         let mut busy = Busy::default();
         let mut after = |work: &[(i64, i64)], horizon| {
             busy.recent.extend(work);
-            busy.has_gap(horizon, 10)
+            busy.had_gap(horizon, 10) | busy.enters_gap(horizon, 10)
         };
         assert!(!after(&[], 100), "before the first work");
         assert!(!after(&[(150, 155), (100, 105), (101, 145)], 160));

@@ -145,6 +145,23 @@ fn slow_ranges_and_gaps_on_the_gpu_take_snapshots_up_to_a_limit() {
 }
 
 #[test]
+fn a_hang_that_begins_just_after_a_snapshot_gets_its_own() {
+    let Some(lab) = lab_with_gpu() else { return };
+    for (hang, cause) in [
+        ("push request-hung", "the range `request-hung` ran for over 100ms"),
+        ("launch 100000 sync", "GPU 0 finished no work for over 200ms"),
+    ] {
+        let mut steered = Steered::start(&lab, "--keep-last 3s --slow-range ^request=100ms --gpu-gap 200ms");
+        steered.order("push request-slow sleep 120 pop");
+        await_snapshot(&lab, 1);
+        steered.order(hang);
+        assert_eq!(await_snapshot(&lab, 2)["snapshot"], cause);
+        steered.finish();
+        std::fs::remove_dir_all(lab.path("out")).unwrap();
+    }
+}
+
+#[test]
 fn a_snapshot_of_an_ordinary_recording_has_all_so_far() {
     let lab = lab();
     let mut steered = Steered::start(&lab, "");
