@@ -3,8 +3,9 @@
 //! Each writes a recording of its own on its node, and copies it over at its end. They agree by making folders, which
 //! is atomic everywhere: the first to make `job-ID` prepares the recording, and each then makes its own part.
 
-use std::fs;
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -107,8 +108,11 @@ impl Task {
         fs::metadata(&marker).map_err(Error::io(&marker))?;
         CodeFolder::of(staged).copy_to(&CodeFolder::of(path))?;
         for snapshot in fs::read_dir(staged.join("snapshots")).into_iter().flatten().flatten() {
-            let name = format!("snapshots/rank-{}-{}", self.number, snapshot.file_name().display());
-            copy_folder(&snapshot.path(), &path.join(name)).map_err(Error::io(path))?;
+            let copy =
+                path.join(format!("snapshots/rank-{}-{}", self.number, snapshot.file_name().display()));
+            // A snapshot is its owner's alone.
+            DirBuilder::new().recursive(true).mode(0o700).create(&copy).map_err(Error::io(path))?;
+            copy_folder(&snapshot.path(), &copy).map_err(Error::io(path))?;
         }
         // The first part's description says that the task has ended, so it comes last.
         for part in folder::parts(staged).iter().rev() {

@@ -29,7 +29,7 @@ pub(super) struct Arguments {
 
 /// This recorder's place in a recording that it shares.
 pub(super) struct Member {
-    recording: PathBuf,
+    pub(super) recording: PathBuf,
     task: Task,
     pub(super) staged: PathBuf,
 }

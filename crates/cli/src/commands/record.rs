@@ -223,7 +223,9 @@ fn with_plan<T>(
     };
     if steering.flight.is_some() {
         // A server's labels may say what its users asked. Some file systems have no modes.
-        let _ = fs::set_permissions(destination.path.join("parts"), fs::Permissions::from_mode(0o700));
+        for recording in member.map(|member| &member.recording).into_iter().chain([&destination.path]) {
+            let _ = fs::set_permissions(recording.join("parts"), fs::Permissions::from_mode(0o700));
+        }
     }
     let on_outrun = |recording: &Path| {
         if conclude(arguments, member, recording) {

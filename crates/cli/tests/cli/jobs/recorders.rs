@@ -1,12 +1,13 @@
 //! How the recorders of a job share a recording. The test is their launcher.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
 
 use lanescope_testkit::succeed;
 use serde_json::json;
 
 use super::column;
-use crate::harness::{Lab, Waiting, assert_fails, assert_warns, assert_whole, send, wait_until};
+use crate::harness::{LANESCOPE, Lab, Waiting, assert_fails, assert_warns, assert_whole, send, wait_until};
 
 /// As `srun` would start it.
 fn rank(lab: &Lab, step: u32, rank: u32, flags: &str, script: &str) -> Command {
@@ -45,6 +46,17 @@ fn ranks_write_one_recording_and_one_summary_and_keep_their_statuses() {
         json!([2])
     );
     assert_fails(&lab.lanescope("report sh.lanescope --rank 3").output().unwrap(), 1, "has no rank 3");
+}
+
+#[test]
+fn a_flight_recording_and_its_snapshots_stay_the_owners_once_they_are_copied() {
+    let lab = Lab::new();
+    let script = format!("{LANESCOPE} ctl node/lanescope-rank-$SLURM_PROCID-* snapshot");
+    assert!(run(&lab, 0, 3, "-qo out --keep-last 1m", &script).iter().all(|it| it.status.success()));
+    for path in ["out/parts", "out/snapshots/rank-2-1.lanescope"] {
+        assert_eq!(lab.path(path).metadata().unwrap().permissions().mode() & 0o777, 0o700, "{path}");
+    }
+    assert_whole(&lab.report("out"));
 }
 
 #[test]
