@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -77,6 +78,7 @@ class Profile:
         self.step_num = 0
         self._owner: tuple[int, int] | None = None
         self._place: tuple[Phase, int] = ("wait", 0)
+        self._first_step = 0
         self._whole, self._window, self._step = ExitStack(), ExitStack(), ExitStack()
 
     def __enter__(self) -> "Profile":
@@ -120,7 +122,9 @@ class Profile:
             self._owner = None
             with self._whole:
                 self._step.close()
-                self._end_window()
+                # The last `step` of a loop may have begun a cycle, which then holds nothing.
+                is_empty = self._schedule and self.recordings and self._first_step == self.step_num
+                self._end_window(keeps=not is_empty or sys.exc_info()[1] is not None)
 
     def _is_own(self) -> bool:
         """False in a forked child, which has nothing to end."""
@@ -150,13 +154,15 @@ class Profile:
             recording = Recording(self._output / f"{cycle + 1}.lanescope" if self._schedule else self._output)
         window = _Window(recording, self._flags)
         self._window.callback(window.close)
-        self._place, self._recording = (phase, cycle), recording
+        self._place, self._recording, self._first_step = (phase, cycle), recording, self.step_num
         self._annotate(self._window)
 
-    def _end_window(self) -> None:
+    def _end_window(self, keeps: bool = True) -> None:
         (phase, _), self._place = self._place, ("wait", 0)
         self._window.close()
-        if phase == "active":
+        if phase == "active" and not keeps:
+            shutil.rmtree(self._recording.path, ignore_errors=True)
+        elif phase == "active":
             if self._on_trace_ready and self._output is None:
                 self.recordings.clear()
             self.recordings.append(self._recording)
