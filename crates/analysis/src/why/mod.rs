@@ -22,7 +22,7 @@ use std::ops::Range;
 
 pub use findings::{Fault, Finding, Judged};
 pub use idle::{Idle, IdleCause};
-use lanescope_model::rows::Track;
+use lanescope_model::rows::{Process, Track};
 use lanescope_model::{Table, TrackId};
 use lanescope_store::{PartInfo, Recording};
 pub use path::{PathKind, PathPart, PathRange};
@@ -136,6 +136,11 @@ impl Run {
         let tracks = recording.catalog().all::<Track>().map(|track| track.id);
         let tracks = tracks.filter(|&track| recording.part_of(track).is_some_and(is_its)).collect();
         let mut window = Pauses::read(recording).of_all.longest_outside(whole.clone())?;
+        // A pause that never ended leaves only the moments before and after the program.
+        let is_alive = |it: Process| it.start_ns < window.end && it.end_ns.is_none_or(|ns| ns > window.start);
+        if window != whole && !recording.catalog().all().any(is_alive) {
+            return None;
+        }
         let notes = [
             (
                 runs.iter().any(|run| run.0 != host),

@@ -67,6 +67,7 @@ fn chosen_occurrences_of_a_range_are_recorded_with_the_work_that_outlasts_them()
         &record(&lab, "--capture-range other", "range step"),
         "no chosen occurrence of a range that matches `other`",
     );
+    assert_fails(&lab.lanescope("why out").output().unwrap(), 1, "paused throughout");
 }
 
 #[test]
