@@ -21,6 +21,9 @@ pub(crate) fn choose(choice: &Choice, minds_pauses: bool) -> Result<(), Error> {
         chooser.minds_pauses = minds_pauses;
         Ok(chooser)
     };
+    if choice.range.is_some() {
+        lanescope_session::keep_open_ranges();
+    }
     lanescope_cuda::SOURCE.choose(chooser()?);
     lanescope_rocm::SOURCE.choose(chooser()?);
     Ok(())

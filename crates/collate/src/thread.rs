@@ -70,7 +70,7 @@ impl Thread {
     }
 
     pub(crate) fn is_autograd(&self) -> bool {
-        self.hello.name.starts_with(b"pt_autograd")
+        self.hello.name.starts_with(lanescope_model::AUTOGRAD_THREAD.as_bytes())
     }
 
     pub(crate) fn joint(&mut self, out: &mut Output) -> FrameId {

@@ -30,3 +30,6 @@ pub use rows::Table;
 pub use schema::{Column, PerTable, Row, Schema, Shape};
 pub use settings::{ApiScope, GraphDetail, Inspection, Sampling, Settings};
 pub use usage::Usage;
+
+/// How the names begin of the threads on which PyTorch runs backward passes.
+pub const AUTOGRAD_THREAD: &str = "pt_autograd";

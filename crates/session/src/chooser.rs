@@ -6,13 +6,15 @@ use lanescope_model::{Choice, communication};
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;
 
-use crate::{Error, pause};
+use crate::{Emitter, Error, open_ranges, pause};
 
 #[derive(Default)]
 pub struct Chooser {
     pub choice: Choice,
     /// It chooses for the recorder.
     pub minds_pauses: bool,
+    /// It takes none of the kernels that it [spares](Self::spares).
+    pub leaves_out_spared: bool,
     kernel: Option<Regex>,
     excluded: Option<Regex>,
     range: Option<Regex>,
@@ -27,7 +29,7 @@ impl Chooser {
         };
         let (kernel, excluded, range) =
             (compile(&choice.kernel)?, compile(&choice.excluded)?, compile(&choice.range)?);
-        Ok(Self { choice, minds_pauses: false, kernel, excluded, range, launches: FxHashMap::default() })
+        Ok(Self { choice, kernel, excluded, range, ..Self::default() })
     }
 
     /// Whether some of a GPU's samples are left out.
@@ -41,7 +43,9 @@ impl Chooser {
 
     pub fn takes_kernel(&self, symbol: &CStr) -> bool {
         let matches = |pattern: &Regex| pattern.is_match(&symbol.to_string_lossy());
-        self.kernel.as_ref().is_none_or(matches) && !self.excluded.as_ref().is_some_and(matches)
+        self.kernel.as_ref().is_none_or(matches)
+            && !self.excluded.as_ref().is_some_and(matches)
+            && !(self.leaves_out_spared && self.spares(symbol))
     }
 
     /// Whether it may wait for another GPU, so that replaying it or waiting for it could hang the program, and the
@@ -50,17 +54,19 @@ impl Chooser {
         self.kernel.is_none() && communication::is_kernel(&symbol.to_string_lossy())
     }
 
-    /// The id of the outermost range that is chosen.
-    pub fn chosen_range<'a>(&self, mut ranges: impl Iterator<Item = (u64, &'a CStr)>) -> Option<u64> {
+    /// The id of the outermost chosen range that the calling thread is in.
+    pub fn chosen_range(&self, emitter: &Emitter) -> Option<u64> {
         let pattern = self.range.as_ref()?;
-        ranges.find(|(_, label)| pattern.is_match(&label.to_string_lossy())).map(|(id, _)| id)
+        let is_chosen = |label: &CStr| pattern.is_match(&label.to_string_lossy());
+        let pushed = emitter.ranges().find(|(_, label)| is_chosen(label)).map(|(id, _)| id);
+        pushed.or_else(|| open_ranges::find(emitter, is_chosen))
     }
 
-    /// Call it once for each launch, with the ranges that are open. Only launches in a chosen range are numbered. A
-    /// graph's has the empty symbol.
-    pub fn takes_launch<'a>(&mut self, symbol: &CStr, ranges: impl Iterator<Item = (u64, &'a CStr)>) -> bool {
+    /// Call it once for each launch, on its thread. Only launches in a chosen range are numbered. A graph's has the
+    /// empty symbol.
+    pub fn takes_launch(&mut self, symbol: &CStr, emitter: &Emitter) -> bool {
         if self.minds_pauses && pause::is_paused()
-            || self.range.is_some() && self.chosen_range(ranges).is_none()
+            || self.range.is_some() && self.chosen_range(emitter).is_none()
         {
             return false;
         }

@@ -18,7 +18,7 @@ use crate::{Emitter, Error, MAX_WAIT, PerProcess, identity, lock_within, routes}
 
 static SEEN_SWITCH: AtomicU64 = AtomicU64::new(0);
 static OBEYS_PROGRAM: AtomicBool = AtomicBool::new(false);
-static CAPTURES: AtomicBool = AtomicBool::new(false);
+static SEES_RANGES: AtomicBool = AtomicBool::new(false);
 static TRIGGER: OnceLock<Trigger> = OnceLock::new();
 
 static WATCH: OnceLock<(Regex, fn())> = OnceLock::new();
@@ -45,7 +45,7 @@ pub fn holds() -> bool {
 pub fn capture(Capture { label, occurrences }: Capture) -> Result<(), Error> {
     let label = Regex::new(&label).map_err(Error::BadPattern)?;
     TRIGGER.get_or_init(|| Trigger { label, occurrences, seen: PerProcess::new(), has_open: false.into() });
-    CAPTURES.store(true, Relaxed);
+    see_every_range();
     Ok(())
 }
 
@@ -53,7 +53,7 @@ pub fn capture(Capture { label, occurrences }: Capture) -> Result<(), Error> {
 pub fn watch(label: &str, tell: fn()) -> Result<(), Error> {
     let label = Regex::new(label).map_err(Error::BadPattern)?;
     WATCH.get_or_init(|| (label, tell));
-    CAPTURES.store(true, Relaxed);
+    see_every_range();
     Ok(())
 }
 
@@ -107,9 +107,14 @@ pub(crate) fn take_switch() -> Option<bool> {
     (seen != switch && matters).then_some(switch.is_paused())
 }
 
+/// Makes each push and pop go the long way, which tells of it.
+pub(crate) fn see_every_range() {
+    SEES_RANGES.store(true, Relaxed);
+}
+
 #[inline(always)]
-pub(crate) fn captures_ranges() -> bool {
-    CAPTURES.load(Relaxed)
+pub(crate) fn sees_ranges() -> bool {
+    SEES_RANGES.load(Relaxed)
 }
 
 #[inline(always)]

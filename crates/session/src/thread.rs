@@ -13,7 +13,7 @@ use lanescope_stacks::Walker;
 
 use crate::emitter::OpenRange;
 use crate::spare_stack::SpareStack;
-use crate::{Emitter, Topics, identity, pause, tls};
+use crate::{Emitter, Topics, identity, open_ranges, pause, tls};
 
 /// Ranges nested deeper than this on one thread are counted as lost.
 pub const MAX_DEPTH: usize = 10_000;
@@ -195,7 +195,7 @@ impl Thread {
             #[inline(always)]
             |Self { emitter, .. }| {
                 let ranges = &emitter.context.ranges;
-                if !emitter.is_quick() || ranges.len() == ranges.capacity() || pause::captures_ranges() {
+                if !emitter.is_quick() || ranges.len() == ranges.capacity() || pause::sees_ranges() {
                     return None;
                 }
                 let depth = match ranges.last() {
@@ -220,9 +220,8 @@ impl Thread {
         Self::borrow_existing(
             #[inline(always)]
             |Self { emitter, .. }| {
-                let is_usual = |top: &&OpenRange| {
-                    top.domain == domain.0 && emitter.is_quick() && !pause::captures_ranges()
-                };
+                let is_usual =
+                    |top: &&OpenRange| top.domain == domain.0 && emitter.is_quick() && !pause::sees_ranges();
                 let id = emitter.context.ranges.last().filter(is_usual)?.id;
                 emitter.emit_quickly(wire::Pop { id: id as u32 })?;
                 emitter.context.ranges.pop().map(|range| range.depth)
@@ -280,6 +279,7 @@ impl Thread {
         Self::with(|thread| {
             thread.repay(Loan(thread.context.hello.loan));
             thread.on_end.into_iter().for_each(|on_end| on_end(thread));
+            thread.context.ranges.iter().for_each(|range| open_ranges::end(range.id));
             thread.bequeath_key();
         });
         if tls::replace(INSIDE) == state as usize {
@@ -304,6 +304,7 @@ impl Thread {
         let depth = ranges.iter().rfind(|range| range.domain == domain.0).map_or(0, |range| range.depth + 1);
         let id = self.new_id();
         pause::range_begins(id, label.name, self);
+        open_ranges::begin(id, label.name, self);
         self.emit(Topics::RANGES, wire::Push { label, id });
         self.context.ranges.push(OpenRange { id, label, domain: domain.0, depth });
         depth
@@ -319,6 +320,7 @@ impl Thread {
         let OpenRange { id, label, depth, .. } = self.context.ranges[index];
         self.emit(Topics::RANGES, wire::Pop { id: id as u32 });
         self.context.ranges.remove(index);
+        open_ranges::end(id);
         pause::range_ended(id, Some(label.name), self);
         Some(depth)
     }
@@ -332,12 +334,16 @@ impl Thread {
     pub fn start_as(&mut self, label: Label, is_task: bool) -> u64 {
         let id = self.new_id();
         pause::range_begins(id, label.name, self);
+        if !is_task {
+            open_ranges::begin(id, label.name, self);
+        }
         self.emit(Topics::RANGES, wire::Start { label, id, is_task });
         id
     }
 
     pub fn stop(&mut self, id: u64) {
         self.emit(Topics::RANGES, wire::Stop { unused: 0, id });
+        open_ranges::end(id);
         pause::range_ended(id, None, self);
     }
 

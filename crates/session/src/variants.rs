@@ -83,7 +83,7 @@ impl Variants {
         emitter: &Emitter,
     ) -> Result<Option<Turn>, &'static str> {
         let (chooser, symbol) = (&mut self.chooser, launch.symbol);
-        let range = chooser.chosen_range(emitter.ranges());
+        let range = chooser.chosen_range(emitter);
         if !chooser.takes_gpu(launch.device) || chooser.choice.range.is_some() && range.is_none() {
             return Ok(None);
         } else if launch.function == 0 {
@@ -92,7 +92,7 @@ impl Variants {
             return Ok(None);
         } else if is_in_capture {
             return Err("a graph was being captured");
-        } else if !chooser.takes_launch(symbol, emitter.ranges()) {
+        } else if !chooser.takes_launch(symbol, emitter) {
             return Ok(None);
         } else if chooser.spares(symbol) {
             return Err("it may wait for another GPU");

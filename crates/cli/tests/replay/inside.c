@@ -10,6 +10,9 @@
  *   reloading  between the repetitions, the module is replaced by one of two builds in turn
  *   capturing  before them, a launch is captured, another fails, and a module is unloaded during the capture
  *   threads    another thread launches `chase` at the same time
+ *   started    the ranges are started and stopped, not pushed and popped
+ *   backward   in each range, autograd's thread launches `chase` too, and so does some other thread
+ *   nccl       `fma_stream` has the name of a kernel that waits for other GPUs
  */
 #define play play_calls
 #include "stand_in.c"
@@ -32,6 +35,8 @@ static int build;
 
 static struct { const char *name; uint64_t ns; int blocks, unread; } kernels[] = {
     {"init", 165407, 262144}, {"chase", 1950717, 1024}, {"fma_stream", 392646, 262144}};
+
+static const char *symbol_of(int kernel) { return kernel == 2 && fault("nccl") ? "ncclDevKernel" : kernels[kernel].name; }
 
 static int kernel_named(const char *name) {
     int i = 0;
@@ -159,7 +164,7 @@ static size_t write_counts(CUpti_SassMetrics_Data *records) {
         if (records) {
             CUpti_SassMetrics_Data *record = &records[count];
             MUST(record->structSize == sizeof *record);
-            record->cubinCrc = CRC + build, record->functionName = kernels[kernel].name, record->pcOffset = offset;
+            record->cubinCrc = CRC + build, record->functionName = symbol_of(kernel), record->pcOffset = offset;
             *record->pInstanceValues = (CUpti_SassMetrics_InstanceValue){metric_id(metric), value * kernels[kernel].unread};
         }
         count++;
@@ -202,7 +207,7 @@ static void launch(int kernel, uint32_t correlation) {
     uint64_t scratch = 0;
     CUresult status = CUDA_SUCCESS;
     CUpti_CallbackData data = {.functionName = "cuLaunchKernel", .functionParams = &(cuLaunchKernel_params){0}, .context = CONTEXT,
-                               .symbolName = kernels[kernel].name, .correlationData = &scratch, .correlationId = correlation};
+                               .symbolName = symbol_of(kernel), .correlationData = &scratch, .correlationId = correlation};
     notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
     request(&buffer, &size, &max_records);
     CUpti_ActivityKernel10 record = {.kind = kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
@@ -244,14 +249,29 @@ static void *launch_beside(void *reps) {
     return NULL;
 }
 
+static void *launch_as(void *name) {
+    static int launches;
+    prctl(PR_SET_NAME, name);
+    return launch(1, 2000 + launches++), NULL;
+}
+
+static void launch_from(char *name) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, launch_as, name), pthread_join(thread, NULL);
+}
+
+/* A session of the program's own asks for them before it plays. */
+__attribute__((constructor)) static void name_calls(void) {
+    function_names[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] = "cuLaunchKernel";
+    function_names[CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2] = "cuStreamBeginCapture_v2";
+    function_names[CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture] = "cuStreamEndCapture";
+}
+
 int play(int argc, char **argv) {
     program = pthread_self();
     cubin_bytes = fread(cubins[0], 1, sizeof cubins[0], fopen("divergent.cubin", "r"));
     memcpy(cubins[1], cubins[0], cubin_bytes), cubins[1][15] = 1;
     attributes[0] = 132, attributes[1] = 9, attributes[3] = 1980000, strcpy(gpu_name, "NVIDIA H100 80GB HBM3");
-    function_names[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel] = "cuLaunchKernel";
-    function_names[CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2] = "cuStreamBeginCapture_v2";
-    function_names[CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture] = "cuStreamEndCapture";
     streams[stream_count++].id = 7;
     allow_flushes(1 << 30, 0);
     int (*inject)(void) = dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection");
@@ -271,10 +291,14 @@ int play(int argc, char **argv) {
             pthread_mutex_unlock(&data_lock);
             module(CUPTI_CBID_RESOURCE_MODULE_LOADED);
         }
-        nvtxRangePushA(rep ? "step" : "warm-up");
+        const char *label = rep ? "step" : "warm-up";
+        nvtxRangeId_t range = fault("started") ? nvtxRangeStartA(label) : (nvtxRangeId_t)nvtxRangePushA(label);
         launch(1, 9 + 2 * rep);
         launch(2, 10 + 2 * rep);
-        nvtxRangePop();
+        if (fault("backward")) launch_from("pt_autograd_0"), launch_from("loader");
+        if (fault("started")) nvtxRangeEnd(range), launch(1, 3000 + rep);
+        else nvtxRangePop();
+        if (fault("backward")) launch_from("pt_autograd_0");
         if (fault("reloading") && configured) release_samples();
     }
     if (fault("threads")) pthread_join(beside, NULL);

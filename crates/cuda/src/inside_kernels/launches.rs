@@ -30,6 +30,12 @@ impl Inspector {
                 return;
             };
             let may_be_chosen = launch.symbol.is_none_or(|symbol| state.chooser.takes_kernel(symbol));
+            if state.chooser.leaves_out_spared
+                && launch.symbol.is_some_and(|symbol| state.chooser.spares(symbol))
+            {
+                let message = "communication kernels, such as NCCL's, have no counts of lanes unless --kernel names them";
+                emitter.notice(NoticeKind::Warning, message, 1);
+            }
             let Some(context) = state.find(launch.context).filter(|_| may_be_chosen) else { return };
             let is_late = began.elapsed() >= MAX_WAIT;
             if context.launching.is_none() || is_late {
@@ -54,7 +60,7 @@ impl Inspector {
         let has_turn = context.launching == Some(launch.correlation);
         if stream.is_some()
             && has_turn
-            && state.chooser.takes_launch(launch.symbol.unwrap_or_default(), emitter.ranges())
+            && state.chooser.takes_launch(launch.symbol.unwrap_or_default(), emitter)
         {
             state.chosen.truncate(REMEMBERED_LAUNCHES - 1);
             state.chosen.push_front(launch.correlation);

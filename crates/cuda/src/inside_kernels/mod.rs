@@ -85,8 +85,10 @@ impl Inspector {
     pub(crate) fn new(
         cupti: &'static Cupti,
         how: Inspection,
-        chooser: Chooser,
+        mut chooser: Chooser,
     ) -> Result<&'static Self, String> {
+        // Each launch is then waited for, and one of those may need this thread's next, on another GPU.
+        chooser.leaves_out_spared = how == Inspection::Lanes && chooser.choice.is_by_launch();
         let path = cupti.path();
         if cupti.version().is_some_and(|version| version < LEAST_VERSION) {
             return Err(format!("{} is older than CUDA 12.4; upgrade it", path.display()));

@@ -110,7 +110,7 @@ impl Threads {
         let [main, latest] = self.clients.entry(row.process).or_default();
         if row.number == trace.things.processes[row.process].pid {
             return *main = track;
-        } else if !is_backward && !name.starts_with("pt_autograd") {
+        } else if !is_backward && !name.starts_with(lanescope_model::AUTOGRAD_THREAD) {
             return *latest = track;
         }
         let joint =

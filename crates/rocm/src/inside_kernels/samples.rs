@@ -137,8 +137,7 @@ impl Samples {
             return true;
         };
         let (chooser, chosen) = &mut *filter;
-        let is_chosen =
-            chooser.takes_kernel(&kernel.symbol) && chooser.takes_launch(&kernel.symbol, emitter.ranges());
+        let is_chosen = chooser.takes_kernel(&kernel.symbol) && chooser.takes_launch(&kernel.symbol, emitter);
         if is_chosen && chosen.insert(dispatch) && chosen.len() > REMEMBERED_DISPATCHES {
             chosen.pop_first();
         }

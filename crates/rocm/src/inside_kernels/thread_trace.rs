@@ -78,13 +78,11 @@ unsafe extern "C" fn on_dispatch(
         tracer.note_use(thread);
         let (kernel, mut state) = (tracer.code.kernel(kernel), lock_within(&traces.state, MAX_WAIT)?);
         let (chooser, symbol) = (&mut state.chooser, &kernel.symbol);
-        (chooser.takes_kernel(symbol)
-            && !chooser.spares(symbol)
-            && chooser.takes_launch(symbol, thread.ranges()))
-        .then(|| {
-            state.traced.push(Traced { kernel, dispatch, launched: now(), is_awaited: true });
-            state.traced.len() as u64 - 1
-        })
+        (chooser.takes_kernel(symbol) && !chooser.spares(symbol) && chooser.takes_launch(symbol, thread))
+            .then(|| {
+                state.traced.push(Traced { kernel, dispatch, launched: now(), is_awaited: true });
+                state.traced.len() as u64 - 1
+            })
     });
     let Some(place) = chosen.flatten() else { return THREAD_TRACE_CONTROL_NONE };
     tracer.in_flight.add(1);

@@ -140,7 +140,7 @@ impl<'a> Builder<'a> {
         let lane = |track: Track| Lane {
             track,
             rank: exchanges.keys.ranks.of_track(track.id),
-            is_autograd: catalog.name(track.name).starts_with("pt_autograd"),
+            is_autograd: catalog.name(track.name).starts_with(lanescope_model::AUTOGRAD_THREAD),
             ..Lane::default()
         };
         let is_lane = |track: &Track| {

@@ -14,7 +14,7 @@ use crate::replay::{build_player, unpacked};
 const HOT_LINE: i64 = 47;
 const BRANCH_LINE: i64 = 51;
 const INLINED_LINE: i64 = 39;
-const CHASE_WARP_LOADS: i64 = 8192 * 256;
+pub(crate) const CHASE_WARP_LOADS: i64 = 8192 * 256;
 const FMA_THREAD_FFMA: i64 = 64 << 26;
 /// As CUPTI announced them, in the continuous capture.
 pub(crate) const SAMPLES: i64 = 694_871;
@@ -46,7 +46,7 @@ impl Divergent {
         command
     }
 
-    pub(super) fn run(&self, words: &str, way: &str) -> Output {
+    pub(crate) fn run(&self, words: &str, way: &str) -> Output {
         let output = self.command(words, way).output().unwrap();
         assert_eq!(output.status.code(), Some(if words.ends_with("kill") { 137 } else { 0 }), "{output:?}");
         output
@@ -241,6 +241,19 @@ fn lanes_stay_exact_beside_captures_unloads_and_other_threads() {
     assert_eq!(launches("./play 3", "capturing"), 3.0);
     assert_warns(&divergent.lab.report("out"), "1 modules were unloaded during a graph capture");
     assert_eq!(launches("--range step ./play 12", "threads"), 11.0);
+    assert_eq!(launches("--range step ./play 4", "started"), 3.0);
+    assert_eq!(launches("--range step ./play 4", "backward"), 6.0);
+}
+
+#[test]
+fn lanes_by_launch_leave_out_communication_unless_it_is_named() {
+    let Some(divergent) = Divergent::new() else { return };
+    let has_nccl = |words: &str| {
+        let annotation = divergent.record(&format!("--lanes {words} ./play 2"), "nccl");
+        annotation["kernels"].to_string().contains("ncclDevKernel")
+    };
+    assert!(has_nccl("--gpus 0") && has_nccl("--range step --kernel nccl") && !has_nccl("--range step"));
+    assert_warns(&divergent.lab.report("out"), "such as NCCL's, have no counts of lanes");
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl State {
         let chooser = &mut self.chooser;
         let is_chosen = emitter.wants(Topics::INSTRUCTIONS)
             && chooser.takes_kernel(symbol)
-            && chooser.takes_launch(symbol, emitter.ranges())
+            && chooser.takes_launch(symbol, emitter)
             && (chooser.choice.dispatches.is_some() || self.launched.insert((module, symbol.into())));
         // It may need this thread's next launch, on another GPU, and we would wait for it first.
         if is_chosen && chooser.spares(symbol) {
