@@ -343,6 +343,9 @@ fn the_sanitizer_api_is_as_its_headers_and_library_have_it() {
         function = "function", symbol = "functionName", grid = "gridDim_x" * 3, block = "blockDim_x" * 3, launch = "hLaunch",
         device = "device");
     fields!(values, sanitizer::NodeLaunchData, "Sanitizer_GraphNodeLaunchData", kind = "nodeType");
+    // Ours lacks the last fields, so their sizes differ.
+    let launch = std::mem::offset_of!(sanitizer::NodeLaunchData, launch);
+    values.push(("offsetof(Sanitizer_GraphNodeLaunchData, launchData)".into(), launch));
     cuda.assert_values(&["sanitizer.h"], &values);
 
     let library = Library::open(&cuda.file(&["lib/libsanitizer-public.so"])).unwrap();

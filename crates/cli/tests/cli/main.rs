@@ -17,6 +17,7 @@ mod imports;
 mod inside_kernels;
 mod jobs;
 mod library;
+mod listening;
 mod others;
 mod package;
 mod processes;

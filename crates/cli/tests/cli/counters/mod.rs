@@ -2,4 +2,4 @@
 
 mod imported;
 mod planning;
-mod recorded;
+pub(crate) mod recorded;

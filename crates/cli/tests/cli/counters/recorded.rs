@@ -11,13 +11,13 @@ use crate::replay::{build_player, unpacked};
 
 const STREAM: &str = "--stream-counters dram_percent,instructions --stream-interval 100us";
 
-struct Gpu {
-    lab: Lab,
-    cupti: std::path::PathBuf,
+pub(crate) struct Gpu {
+    pub(crate) lab: Lab,
+    pub(crate) cupti: std::path::PathBuf,
 }
 
 impl Gpu {
-    fn new() -> Option<Self> {
+    pub(crate) fn new() -> Option<Self> {
         let (cuda, lab) = (Cuda::find("13.0")?, Lab::new());
         build_player(&cuda, &lab, "replay/counters.c");
         let cupti = cuda.file(&["lib/libcupti.so.13"]);
@@ -35,7 +35,7 @@ impl Gpu {
     }
 
     /// What the program printed, and the report.
-    fn record(&self, words: &str, way: &str) -> (String, Value) {
+    pub(crate) fn record(&self, words: &str, way: &str) -> (String, Value) {
         let output = self.run(words, way);
         assert_eq!(output.status.code(), Some(if words.ends_with("kill") { 137 } else { 0 }), "{output:?}");
         (String::from_utf8(output.stdout).unwrap(), self.lab.report("out"))

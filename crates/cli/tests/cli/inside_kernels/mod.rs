@@ -2,7 +2,7 @@
 
 mod imported;
 pub(crate) mod recorded;
-mod thread_trace;
+pub(crate) mod thread_trace;
 
 use std::path::PathBuf;
 

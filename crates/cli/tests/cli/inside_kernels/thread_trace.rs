@@ -10,11 +10,11 @@ use super::{annotate, at};
 use crate::harness::{Lab, assert_warns, source};
 
 /// Of the stand-in's kernel, in 6 blocks.
-const WARPS: i64 = 12;
-const STEPS: i64 = 9;
+pub(crate) const WARPS: i64 = 12;
+pub(crate) const STEPS: i64 = 9;
 
 /// It adds `./traced`.
-fn stand_in() -> Option<Divergent> {
+pub(crate) fn stand_in() -> Option<Divergent> {
     let (divergent, cuda) = (Divergent::new()?, Cuda::find("compiler")?);
     let (lab, nvtx) = (&divergent.lab, Cuda::find("13.0")?.file(&["include"]));
     let mut library = cuda.compiler();

@@ -7,7 +7,9 @@ use lanescope_testkit::succeed;
 use serde_json::{Value, json};
 
 use super::Viewer;
+use crate::counters::recorded::Gpu;
 use crate::harness::{Lab, wait_until};
+use crate::inside_kernels::thread_trace::{STEPS, WARPS, stand_in};
 use crate::jobs::large::job::Job;
 
 const CELLS: i64 = 500;
@@ -171,6 +173,43 @@ fn a_large_recording_opens_again_from_the_cache_unless_that_or_the_recording_is_
     let viewer = Viewer::start(&lab, "out");
     assert_eq!(viewer.ask(&format!("/statistics?side=0&from=0&to={whole}"))["damaged_files"], 1);
     assert_eq!(viewer.ask("/summary?side=0")["complete"], false);
+}
+
+/// What is drawn of the whole run, in each row that is chosen.
+fn drawn_rows(lab: &Lab, is_chosen: impl Fn(&Value) -> bool) -> Vec<Value> {
+    let viewer = Viewer::start(lab, "out");
+    let side = viewer.ask("/opening")["sides"][0].clone();
+    viewer.ask("/curves?side=0");
+    let draw = |(number, _): (&String, _)| {
+        let (to, mut picture) = (&side["duration"], Value::Null);
+        wait_until(|| {
+            picture = viewer
+                .ask(&format!("/picture?side=0&from=0&to={to}&cells=50&lanes=8&rows={number}&patient=1"));
+            picture["missing"] == 0 && picture["coarse"] == 0
+        });
+        picture["rows"][number].clone()
+    };
+    side["rows"].as_object().unwrap().iter().filter(|(_, row)| is_chosen(row)).map(draw).collect()
+}
+
+#[test]
+fn a_streamed_counter_keeps_its_peak_when_readings_share_a_step_and_each_wave_has_a_row() {
+    let (Some(gpu), Some(traced)) = (Gpu::new(), stand_in()) else { return };
+    gpu.record("--stream-counters dram__bytes_read.sum --stream-interval 100us ./play stream", "");
+    let readings = gpu.lab.sql("out", "select max(value), count(*) from counter_samples")[0].clone();
+    let rows = drawn_rows(&gpu.lab, |row| row["label"].as_str().unwrap().contains("dram__bytes_read"));
+    let numbers = Vec::from_iter(rows[0]["steps"].as_array().unwrap().iter().filter_map(Value::as_f64));
+    let steps = numbers.as_chunks::<4>().0;
+    assert_eq!(steps.iter().map(|step| step[3]).reduce(f64::max), readings[0].as_f64());
+    assert!(steps.len() <= 50 && readings[1].as_i64() > Some(400), "{} steps of {readings}", steps.len());
+
+    traced.run("--thread-trace ./traced 1", "");
+    let events = |row: &Value| {
+        row["slices"].as_array().unwrap().iter().skip(5).step_by(7).filter_map(Value::as_i64).sum()
+    };
+    let counts =
+        Vec::<i64>::from_iter(drawn_rows(&traced.lab, |row| row["kind"] == "slot").iter().map(events));
+    assert_eq!(counts, [1 + STEPS; WARPS as usize]);
 }
 
 #[test]
