@@ -111,7 +111,8 @@ class Checks(Harness):
         return f"block {run.printed['block']} comes first"
 
     def graphs(self) -> str:
-        self.annotated("captured", ["./graph_replay", "10"], "--thread-trace")
+        self.record("captured", ["./graph_replay", "10"], "--thread-trace").checked()
+        expect("records lost", self.report("captured")["lost_records"], 0)
         # Beside counts of lanes, CUPTI gives the graph's 49 kernels no times.
         for flag, lost in [("--thread-trace", 0), ("--pc-sampling=exact", 0), ("--lanes", 49)]:
             self.record("graphs", python(FRAMEWORKS, "torch_graph"), flag).checked()

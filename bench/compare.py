@@ -92,6 +92,8 @@ class Bench(Harness):
         def measure() -> Sample:
             # The copy inside Nsight Compute records, and then fails to make a report.
             run = self.run([str(self.nsys), *NSYS_FLAGS, *command])
+            if "elapsed_s" not in run.printed:
+                raise RuntimeError(f"the program did not finish under nsys:\n{run.output[-2000:]}")
             # The program is not its child, so we cannot see its memory.
             run.peak_rss_bytes = math.nan
             return Sample(run, self.bytes_on_disk("nsys.*"))

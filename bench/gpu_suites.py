@@ -1,14 +1,17 @@
 """The benchmarks that need an NVIDIA GPU."""
 
-from subprocess import PIPE, STDOUT, Popen
-from typing import Any
+import sys
+from collections.abc import Mapping
 
-from compare import LOOP, MORE_RSS, NSYS_FLAGS, WALL, Bench, Column, Sample, Variant, elapsed, spread, times
+from compare import LOOP, MORE_RSS, NSYS_FLAGS, WALL, Bench, Column, Sample, Variant, elapsed, times
 from harness import NCU, ROOT, WORKLOADS, Word, python
+from turns import TURNS, compare_in_turns
 
 TRAIN_STEP = WORKLOADS / "cuda" / "train_step.py"
 IN_PROCESS = ROOT / "bench" / "in_process.py"
-TURNS = 12
+TAKING_TURNS = python(IN_PROCESS, "turns", "--steps", "1")
+#: A step has a few more.
+STEP_KERNELS = 250
 
 
 def launch_storm(bench: Bench) -> None:
@@ -78,44 +81,34 @@ def launch_stacks(bench: Bench) -> None:
 
 
 def train_turns(bench: Bench) -> None:
-    """A shared host's speed changes within a second, by more than the overhead. Here the variants take turns."""
-    turns = python(IN_PROCESS, "turns", "--steps", "1")
     floor = ["env", f"CUDA_INJECTION64_PATH={bench.cupti_library(ROOT / 'bench/floor.c')}"]
-
-    def recorded(name: str, *flags: str) -> list[Word]:
-        return [bench.lanescope, "record", "-q", "--force", "-o", name, *flags, *turns]
-
-    commands: dict[str, list[Word]] = {"bare": turns, "floor": [*floor, *turns], "lanescope": recorded("all")}
-    commands["lanescope, GPU alone"] = recorded("gpu", "--rate=0", "--no-waits", "--no-launch-stacks")
-    commands["lanescope, paused"] = recorded("paused", "--paused")
-    commands["lanescope, paused after a window"] = recorded("window", "--capture-range=^step$", "--occurrences=2-4")
+    commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "floor": [*floor, *TAKING_TURNS]}
+    commands["lanescope"] = recorded_turns(bench, "all")
+    commands["lanescope, GPU alone"] = recorded_turns(bench, "gpu", "--rate=0", "--no-waits", "--no-launch-stacks")
     commands["proton"] = python(IN_PROCESS, "proton,turns", "--steps", "1")
-    commands |= {"nsys": [bench.nsys, *NSYS_FLAGS, *turns]} if bench.nsys else {}
+    commands |= {"nsys": [bench.nsys, *NSYS_FLAGS, *TAKING_TURNS]} if bench.nsys else {}
+    whole = range(TURNS * 10 * STEP_KERNELS, sys.maxsize)
+    compare_in_turns(bench, "`train_step.py`", commands, lambda: check_kernels(bench, {"all": whole, "gpu": whole}))
 
-    def next_block(process: "Popen[str]") -> float:
-        assert process.stdout
-        return next(float(line.split("=")[1]) for line in process.stdout if line.startswith("block_s="))
 
-    def turn(process: "Popen[str]") -> float:
-        print("go", file=process.stdin, flush=True)
-        return next_block(process)
+def pause_turns(bench: Bench) -> None:
+    """The second bare process shows how far two that are alike differ."""
+    commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "bare again": TAKING_TURNS}
+    commands["paused"] = recorded_turns(bench, "paused", "--paused")
+    commands["paused after a window"] = recorded_turns(bench, "window", "--capture-range=^step$", "--occurrences=2-4")
+    counts = {"paused": range(1), "window": range(3 * STEP_KERNELS, 4 * STEP_KERNELS)}
+    compare_in_turns(bench, "`train_step.py`", commands, lambda: check_kernels(bench, counts))
 
-    ratios: dict[str, list[float]] = {name: [] for name in commands}
-    for _ in range(bench.rounds):
-        pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": STDOUT, "text": True}
-        alive = {
-            name: Popen(words, cwd=bench.scratch, env=bench.environment, **pipes) for name, words in commands.items()
-        }
-        list(map(next_block, alive.values()))
-        blocks = [{name: turn(process) for name, process in alive.items()} for _ in range(TURNS)]
-        for name, process in alive.items():
-            process.communicate("\n")
-            ratios[name].append(sum(block[name] for block in blocks) / sum(block["bare"] for block in blocks))
-        if bench.report("all")["lost_records"] or bench.report("all")["gpu"]["kernel_count"] < TURNS * 2500:
-            raise RuntimeError("the recording is not whole")
-    print(f"\n`train_step.py`, {bench.rounds} sets of processes that take {TURNS} turns\n\n| | x bare |\n|---|---|")
-    for name, values in ratios.items():
-        print(f"| {name} | {spread(values, 3)} |", flush=True)
+
+def recorded_turns(bench: Bench, name: str, *flags: str) -> list[Word]:
+    return [bench.lanescope, "record", "-q", "--force", "-o", name, *flags, *TAKING_TURNS]
+
+
+def check_kernels(bench: Bench, counts: Mapping[str, range]) -> None:
+    for name, expected in counts.items():
+        report = bench.report(name)
+        if report["lost_records"] or (report["gpu"]["kernel_count"] or 0) not in expected:
+            raise RuntimeError(f"{name} has {report['gpu']['kernel_count']} kernels, and says {report['warnings']}")
 
 
 def pc_sampling(bench: Bench) -> None:
@@ -138,7 +131,8 @@ def streamed_counters(bench: Bench) -> None:
 def first_annotation(bench: Bench) -> None:
     bench.cuda_programs(["divergent"])
     flags = "--pc-sampling --lanes --replay application"
-    both = f'"$0" record --force -o both {flags} ./divergent 20 && "$0" annotate both | grep "lanes active"'
+    both = f'"$0" record --force -o both {flags} ./divergent 20 && "$0" annotate both >page'
+    both += ' && grep "lanes active" page && grep "Stalls:" page'
     variants = {
         "ncu": bench.plain([*NCU, "./divergent", "20"]),
         "lanescope": bench.plain(["sh", "-c", both, bench.lanescope]),
@@ -152,6 +146,7 @@ SUITES = [
     graph_replay,
     train_step,
     train_turns,
+    pause_turns,
     launch_stacks,
     pc_sampling,
     first_annotation,

@@ -55,15 +55,19 @@ class Harness:
     timeout_s = 120
 
     def __init__(self, lanescope: Path, scratch: Path) -> None:
-        self.lanescope, self.scratch = lanescope.resolve(), scratch
+        self.lanescope, self.scratch = lanescope.resolve(), scratch.resolve()
+        self.scratch.mkdir(parents=True, exist_ok=True)
         # Without a bytecode cache, importing PyTorch takes three times as long.
         self.environment = {**os.environ, "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", str(scratch))}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
+    def limited(self, command: Sequence[Word]) -> list[Word]:
+        return ["timeout", "--kill-after=5", str(self.timeout_s), *command]
+
     def run(self, command: Sequence[Word], environment: Mapping[str, Word] | None = None) -> Run:
         start = time.perf_counter()
         with subprocess.Popen(
-            ["timeout", "--kill-after=5", str(self.timeout_s), *command],
+            self.limited(command),
             cwd=self.scratch,
             env={**self.environment, **(environment or {})},
             stdout=subprocess.PIPE,
