@@ -19,11 +19,9 @@ pub(crate) fn choose(choice: &Choice, minds_pauses: bool) -> Result<(), Error> {
     let chooser = || {
         let mut chooser = Chooser::new(choice.clone())?;
         chooser.minds_pauses = minds_pauses;
+        chooser.follow_ranges();
         Ok(chooser)
     };
-    if choice.range.is_some() {
-        lanescope_session::keep_open_ranges();
-    }
     lanescope_cuda::SOURCE.choose(chooser()?);
     lanescope_rocm::SOURCE.choose(chooser()?);
     Ok(())

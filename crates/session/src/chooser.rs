@@ -32,6 +32,11 @@ impl Chooser {
         Ok(Self { choice, kernel, excluded, range, ..Self::default() })
     }
 
+    /// Call it before the program begins the ranges. Without it, only those on a launching thread's stack are seen.
+    pub fn follow_ranges(&self) {
+        self.range.iter().for_each(open_ranges::keep);
+    }
+
     /// Whether some of a GPU's samples are left out.
     pub fn narrows_kernels(&self) -> bool {
         self.kernel.is_some() || self.excluded.is_some() || self.choice.is_by_launch()

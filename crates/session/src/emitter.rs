@@ -8,7 +8,7 @@ use lanescope_model::rows::NoticeKind;
 use lanescope_model::wire::{self, Bytes, FrameWord, Frames, Hello, Label, Record, Slot, Text};
 
 use crate::identity::{self, IdBlock};
-use crate::names::Names;
+use crate::names::{Names, Question};
 use crate::pause;
 use crate::routes::{self, Route, Routes, Topics, now};
 
@@ -108,9 +108,14 @@ impl Emitter {
     }
 
     /// Asks `judge` only once for each text.
-    pub(crate) fn verdict(&mut self, slot: Slot, judge: impl FnOnce(&CStr) -> bool) -> bool {
+    pub(crate) fn verdict(
+        &mut self,
+        slot: Slot,
+        question: Question,
+        judge: impl FnOnce(&CStr) -> bool,
+    ) -> bool {
         let entry = &mut self.names.entries[usize::from(slot.0)];
-        *entry.verdict.get_or_insert_with(|| judge(&entry.text))
+        *entry.verdicts[question as usize].get_or_insert_with(|| judge(&entry.text))
     }
 
     pub fn intern_str(&mut self, text: &str) -> Slot {

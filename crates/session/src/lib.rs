@@ -36,7 +36,6 @@ pub use emitter::Emitter;
 pub use error::Error;
 pub use filter::{Collection, Filter, Narrowing};
 pub use lanescope_channel::clock::nap;
-pub use open_ranges::keep_open_ranges;
 pub use per_process::PerProcess;
 pub use poller::Poller;
 pub use refusals::{refuse_counters, refuse_inspection};

@@ -18,8 +18,16 @@ pub(crate) struct Entry {
     pub(crate) text: Rc<CStr>,
     /// A bit for each route whose stream has been sent the text.
     pub(crate) sent: u8,
-    /// Whether it is the label of a range to capture, once that has been asked.
-    pub(crate) verdict: Option<bool>,
+    /// By [`Question`], once that has been asked.
+    pub(crate) verdicts: [Option<bool>; 2],
+}
+
+/// About a range's label.
+pub(crate) enum Question {
+    /// It is to be captured or watched.
+    IsTrigger,
+    /// Its launches are to be looked into.
+    IsChosen,
 }
 
 pub(crate) struct Names {
@@ -39,7 +47,7 @@ impl Names {
     pub(crate) fn new() -> Self {
         let empty = Rc::<CStr>::from(c"");
         Self {
-            entries: vec![Entry { text: empty.clone(), sent: u8::MAX, verdict: None }],
+            entries: vec![Entry { text: empty.clone(), sent: u8::MAX, verdicts: [None; 2] }],
             slots: [(empty, Slot::NONE)].into_iter().collect(),
             hints: vec![Hint::new(c"", Slot::NONE); HINTS].try_into().expect("the lengths agree"),
             unchecked_hints: 0,
@@ -110,7 +118,7 @@ impl Names {
         self.added_texts += 1;
         self.added_bytes += text.count_bytes();
         self.slots.insert(text.clone(), slot);
-        self.entries.push(Entry { text, sent: 0, verdict: None });
+        self.entries.push(Entry { text, sent: 0, verdicts: [None; 2] });
         slot
     }
 

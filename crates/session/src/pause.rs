@@ -13,6 +13,7 @@ use lanescope_model::wire::Slot;
 use lanescope_model::{Capture, Numbers};
 use regex_lite::Regex;
 
+use crate::names::Question;
 use crate::source::Running;
 use crate::{Emitter, Error, MAX_WAIT, PerProcess, identity, lock_within, routes};
 
@@ -122,7 +123,7 @@ pub(crate) fn range_begins(id: u64, label: Slot, emitter: &mut Emitter) {
     if let Some(trigger) = TRIGGER.get() {
         trigger.begin(id, label, emitter);
     } else if let Some((pattern, tell)) = WATCH.get()
-        && emitter.verdict(label, |text| pattern.is_match(&text.to_string_lossy()))
+        && emitter.verdict(label, Question::IsTrigger, |text| pattern.is_match(&text.to_string_lossy()))
     {
         tell();
     }
@@ -138,7 +139,7 @@ pub(crate) fn range_ended(id: u64, label: Option<Slot>, emitter: &mut Emitter) {
 
 impl Trigger {
     fn matches(&self, label: Slot, emitter: &mut Emitter) -> bool {
-        emitter.verdict(label, |text| self.label.is_match(&text.to_string_lossy()))
+        emitter.verdict(label, Question::IsTrigger, |text| self.label.is_match(&text.to_string_lossy()))
     }
 
     fn begin(&self, id: u64, label: Slot, emitter: &mut Emitter) {

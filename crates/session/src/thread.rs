@@ -279,7 +279,9 @@ impl Thread {
         Self::with(|thread| {
             thread.repay(Loan(thread.context.hello.loan));
             thread.on_end.into_iter().for_each(|on_end| on_end(thread));
-            thread.context.ranges.iter().for_each(|range| open_ranges::end(range.id));
+            for index in 0..thread.context.ranges.len() {
+                open_ranges::end(thread.context.ranges[index].id, None, thread);
+            }
             thread.bequeath_key();
         });
         if tls::replace(INSIDE) == state as usize {
@@ -320,7 +322,7 @@ impl Thread {
         let OpenRange { id, label, depth, .. } = self.context.ranges[index];
         self.emit(Topics::RANGES, wire::Pop { id: id as u32 });
         self.context.ranges.remove(index);
-        open_ranges::end(id);
+        open_ranges::end(id, Some(label.name), self);
         pause::range_ended(id, Some(label.name), self);
         Some(depth)
     }
@@ -343,7 +345,7 @@ impl Thread {
 
     pub fn stop(&mut self, id: u64) {
         self.emit(Topics::RANGES, wire::Stop { unused: 0, id });
-        open_ranges::end(id);
+        open_ranges::end(id, None, self);
         pause::range_ended(id, None, self);
     }
 
