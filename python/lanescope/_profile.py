@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -78,7 +79,7 @@ class Profile:
         self.step_num = 0
         self._owner: tuple[int, int] | None = None
         self._place: tuple[Phase, int] = ("wait", 0)
-        self._first_step = 0
+        self._first_step, self._step_began, self._last_step_s = 0, 0.0, 0.0
         self._whole, self._window, self._step = ExitStack(), ExitStack(), ExitStack()
 
     def __enter__(self) -> "Profile":
@@ -103,7 +104,7 @@ class Profile:
             if value and name not in os.environ:
                 os.environ[name] = value
                 self._whole.callback(os.environ.pop, name, None)
-        self._owner, self.step_num = (os.getpid(), threading.get_ident()), 0
+        self._owner, self.step_num, self._last_step_s = (os.getpid(), threading.get_ident()), 0, 0.0
         try:
             self._begin_step()
         except BaseException:
@@ -115,6 +116,7 @@ class Profile:
         if self._is_own():
             self._step.close()
             self.step_num += 1
+            self._last_step_s = time.monotonic() - self._step_began
             self._begin_step()
 
     def stop(self) -> None:
@@ -123,8 +125,8 @@ class Profile:
             with self._whole:
                 self._step.close()
                 # The last `step` of a loop may have begun a cycle, which then holds nothing.
-                is_empty = self._schedule and self.recordings and self._first_step == self.step_num
-                self._end_window(keeps=not is_empty or sys.exc_info()[1] is not None)
+                is_brief = time.monotonic() - self._step_began < self._last_step_s / 10
+                self._end_window(keeps=not (self._schedule and is_brief and self._first_step == self.step_num))
 
     def _is_own(self) -> bool:
         """False in a forked child, which has nothing to end."""
@@ -143,6 +145,7 @@ class Profile:
             label = f"ProfilerStep#{self.step_num}".encode()
             # `step` may be called inside the user's own ranges.
             self._step.callback(_ranges.end, _ranges.begin(label, "overlapping"))
+        self._step_began = time.monotonic()
 
     def _begin_window(self, phase: Phase, cycle: int) -> None:
         if phase == "wait":

@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import os
 import subprocess
 import sys
@@ -68,16 +67,13 @@ class Tests(unittest.TestCase):
         self.assertEqual(seen, expected)
         self.assertEqual([labels(lanescope.open(self.folder / f"{n}.lanescope")) for n in (1, 2)], expected)
 
-    def test_a_cycle_that_the_last_step_began_is_kept_only_after_an_exception(self):
-        for name, fails, cycles in [("ends", False, 2), ("fails", True, 3)]:
-            with (
-                contextlib.suppress(KeyError),
-                lanescope.profile(self.folder / name, schedule=lanescope.schedule(active=2)) as profile,
-            ):
-                for _ in range(4):
-                    profile.step()
-                if fails:
-                    raise KeyError
+    def test_a_cycle_that_the_last_step_began_is_kept_only_if_the_block_goes_on(self):
+        for name, rest_s, cycles in [("ends", 0, 1), ("goes on", 1, 2)]:
+            with lanescope.profile(self.folder / name, schedule=lanescope.schedule(active=1)) as profile:
+                time.sleep(2)
+                profile.step()
+                if rest_s:
+                    time.sleep(rest_s)
             self.assertEqual([len(profile.recordings), len(os.listdir(self.folder / name))], [cycles, cycles])
 
     def test_ranges_of_coroutines_and_generators_overlap_without_swapping_ends(self):
