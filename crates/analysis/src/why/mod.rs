@@ -135,11 +135,14 @@ impl Run {
         let is_its = |part: &PartInfo| is_undistorted(&part) && recording.clock_of(part) == host;
         let tracks = recording.catalog().all::<Track>().map(|track| track.id);
         let tracks = tracks.filter(|&track| recording.part_of(track).is_some_and(is_its)).collect();
-        let mut window = Pauses::read(recording).of_all.longest_outside(whole.clone())?;
-        // A pause that never ended leaves only the moments before and after the program.
-        let is_alive = |it: Process| it.start_ns < window.end && it.end_ns.is_none_or(|ns| ns > window.start);
-        if window != whole && !recording.catalog().all().any(is_alive) {
-            return None;
+        let pauses = Pauses::read(recording).of_all;
+        let mut window = pauses.longest_outside(whole.clone())?;
+        if window != whole {
+            // The moments before and after the program are in no pause, and have nothing to explain.
+            let lives = || recording.catalog().all::<Process>();
+            let start = lives().map(|it| it.start_ns).min().unwrap_or(i64::MIN);
+            let end = lives().map(|it| it.end_ns.unwrap_or(i64::MAX)).max().unwrap_or(i64::MAX);
+            window = pauses.longest_outside(whole.start.max(start)..whole.end.min(end))?;
         }
         let notes = [
             (

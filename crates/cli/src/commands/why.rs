@@ -85,8 +85,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn explain(refusal: &Refusal) -> String {
     match refusal {
         Refusal::NoTimeline => {
-            "has no timeline of threads or GPU work; runs that are paused throughout, or that count, serialize or trace \
-             inside kernels, have none, so record again without that, or with --replay application"
+            "has no timeline of threads or GPU work; a pause has none, so choose a time that was recorded; nor have \
+             runs that count, serialize or trace inside kernels, so record again without that, or with --replay application"
                 .into()
         }
         Refusal::TooLarge { most_events } => {

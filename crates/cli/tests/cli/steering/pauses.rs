@@ -67,7 +67,9 @@ fn chosen_occurrences_of_a_range_are_recorded_with_the_work_that_outlasts_them()
         &record(&lab, "--capture-range other", "range step"),
         "no chosen occurrence of a range that matches `other`",
     );
-    assert_fails(&lab.lanescope("why out").output().unwrap(), 1, "paused throughout");
+    assert_fails(&lab.lanescope("why out").output().unwrap(), 1, "a pause has none");
+    record(&lab, "--capture-range step", "range step");
+    assert!(lab.lanescope("why out").output().unwrap().status.success(), "however short its window");
 }
 
 #[test]
