@@ -58,7 +58,7 @@ class Harness:
         self.lanescope, self.scratch = lanescope.resolve(), scratch.resolve()
         self.scratch.mkdir(parents=True, exist_ok=True)
         # Without a bytecode cache, importing PyTorch takes three times as long.
-        self.environment = {**os.environ, "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", str(scratch))}
+        self.environment = {"PYTHONPYCACHEPREFIX": str(self.scratch), **os.environ}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def limited(self, command: Sequence[Word]) -> list[Word]:

@@ -126,7 +126,7 @@ class Profile:
                 self._step.close()
                 # The last `step` of a loop may have begun a cycle, which then holds nothing.
                 is_brief = time.monotonic() - self._step_began < self._last_step_s / 10
-                self._end_window(keeps=not (self._schedule and is_brief and self._first_step == self.step_num))
+                self._end_window(keeps=not (is_brief and self._first_step == self.step_num))
 
     def _is_own(self) -> bool:
         """False in a forked child, which has nothing to end."""

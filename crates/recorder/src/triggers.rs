@@ -86,7 +86,8 @@ impl Triggers {
         for (&gpu, busy) in &mut self.gpus {
             let (horizon_ns, limit_ns) = (now_ns - WORK_DELAY_NS, limit.as_nanos() as i64);
             let had_gap = busy.had_gap(horizon_ns, limit_ns);
-            if !is_resting && had_gap | busy.enters_gap(horizon_ns, limit_ns) && !is_paused {
+            let enters_gap = !is_resting && busy.enters_gap(horizon_ns, limit_ns);
+            if (had_gap || enters_gap) && !is_resting && !is_paused {
                 let ordinal = catalog.get::<Gpu>(gpu).unwrap_or_default().ordinal;
                 self.cause
                     .get_or_insert_with(|| format!("GPU {ordinal} finished no work for over {limit:?}"));

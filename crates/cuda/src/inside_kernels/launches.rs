@@ -30,7 +30,8 @@ impl Inspector {
                 return;
             };
             let may_be_chosen = launch.symbol.is_none_or(|symbol| state.chooser.takes_kernel(symbol));
-            if state.chooser.leaves_out_spared
+            if !may_be_chosen
+                && state.chooser.leaves_out_spared
                 && launch.symbol.is_some_and(|symbol| state.chooser.spares(symbol))
             {
                 let message = "communication kernels, such as NCCL's, have no counts of lanes unless --kernel names them";

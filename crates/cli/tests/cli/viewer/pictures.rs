@@ -65,10 +65,14 @@ fn nested(steps: i64) -> (Lab, Vec<Event>) {
 }
 
 fn sharp(viewer: &Viewer, from: i64, to: i64) -> Value {
+    sharp_row(viewer, "1", from, to, CELLS)
+}
+
+fn sharp_row(viewer: &Viewer, row: &str, from: i64, to: i64, cells: i64) -> Value {
     let mut picture = Value::Null;
     wait_until(|| {
         picture = viewer
-            .ask(&format!("/picture?side=0&from={from}&to={to}&cells={CELLS}&lanes=8&rows=1&patient=1"));
+            .ask(&format!("/picture?side=0&from={from}&to={to}&cells={cells}&lanes=8&rows={row}&patient=1"));
         picture["missing"] == 0 && picture["coarse"] == 0
     });
     picture
@@ -180,15 +184,8 @@ fn drawn_rows(lab: &Lab, is_chosen: impl Fn(&Value) -> bool) -> Vec<Value> {
     let viewer = Viewer::start(lab, "out");
     let side = viewer.ask("/opening")["sides"][0].clone();
     viewer.ask("/curves?side=0");
-    let draw = |(number, _): (&String, _)| {
-        let (to, mut picture) = (&side["duration"], Value::Null);
-        wait_until(|| {
-            picture = viewer
-                .ask(&format!("/picture?side=0&from=0&to={to}&cells=50&lanes=8&rows={number}&patient=1"));
-            picture["missing"] == 0 && picture["coarse"] == 0
-        });
-        picture["rows"][number].clone()
-    };
+    let to = side["duration"].as_i64().unwrap();
+    let draw = |(number, _): (&String, _)| sharp_row(&viewer, number, 0, to, 50)["rows"][number].clone();
     side["rows"].as_object().unwrap().iter().filter(|(_, row)| is_chosen(row)).map(draw).collect()
 }
 
