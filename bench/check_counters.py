@@ -168,6 +168,14 @@ class Checks(Harness):
         self.counted("graphs", python(WORKLOADS / "cuda/frameworks.py", "torch_graph"), "--counters=roofline")
         return "captures and replays give their results"
 
+    def ranges(self) -> str:
+        command = python(WORKLOADS / "cuda/frameworks.py", "torch_ranges")
+        report = self.counted("ranges", command, "--counters=dram_bytes", "--range=backward|started")[1]
+        names = " ".join(kernel["name"] for kernel in report["measured_kernels"])
+        measured = [name for name in ["sin", "cos", "tanh"] if f"{name}_kernel" in names]
+        expect(f"the kernels measured, of {names}", measured, ["cos", "tanh"])
+        return "autograd's thread and a started range count"
+
     def all_modes(self) -> str:
         flags = ["--pc-sampling", "--lanes", "--counters=occupancy", "--stream-counters=dram_bytes"]
         report = self.counted("all_modes", DIVERGENT, *flags, "--replay=application")[1]
@@ -201,6 +209,7 @@ CHECKS = [
     Checks.polled,
     Checks.training,
     Checks.graphs,
+    Checks.ranges,
     Checks.all_modes,
     Checks.unprivileged,
     Checks.training_under_ncu,

@@ -100,6 +100,23 @@ def torch_graph() -> str:
     return "sin_kernel"
 
 
+def torch_ranges() -> str:
+    """Autograd's thread launches a cosine inside `backward`, and `started` is not on any thread's stack."""
+    import torch
+    from torch.cuda import nvtx
+
+    data = torch.ones(1024, device="cuda", requires_grad=True)
+    for _ in range(RUNS):
+        total = data.sin().sum()
+        with nvtx.range("backward"):
+            total.backward()
+        started = nvtx.range_start("started")
+        data.tanh()
+        nvtx.range_end(started)
+    torch.cuda.synchronize()
+    return "sin_kernel"
+
+
 def torch_compiled(mode: str = "default") -> str:
     import torch
 
@@ -169,6 +186,7 @@ PROGRAMS: list[Callable[[], str]] = [
     jax_tanh,
     cupy_square,
     torch_graph,
+    torch_ranges,
     torch_compiled,
     torch_compiled_graphs,
     torch_profiler_first,
