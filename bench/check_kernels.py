@@ -83,6 +83,13 @@ class Checks(Harness):
             expect("the branch's lanes", {row["mean_lanes"] for row in branch}, {run.number("branch_lanes")})
         return "the counts are the printed ones"
 
+    def busy_threads(self) -> str:
+        """A flush of CUPTI's that meets a launch would hang it."""
+        run, found = self.annotated("busy", ["./busy_threads", "all", "4"], "--lanes")
+        kernels = [found["instructions"][0]["hits"], self.report("busy")["gpu"]["kernel_count"]]
+        expect("runs of an instruction, and kernels", kernels, [run.number("kernels")] * 2)
+        return f"{kernels[0]} launches beside threads that end, copy, wait and allocate"
+
     def masks(self) -> str:
         run, found = self.annotated("masks", DIVERGENT, "--thread-trace")
         (load,), stores = instructions(found, "chase", "LDG"), instructions(found, "chase", "STG")
@@ -149,6 +156,7 @@ CHECKS = [
     Checks.exact,
     Checks.overflow,
     Checks.lanes,
+    Checks.busy_threads,
     Checks.masks,
     Checks.triton,
     Checks.graphs,
@@ -157,4 +165,4 @@ CHECKS = [
 ]
 
 if __name__ == "__main__":
-    sys.exit(check_on_gpu(__doc__, Checks, CHECKS, ["divergent", "graph_replay", "reloads"]))
+    sys.exit(check_on_gpu(__doc__, Checks, CHECKS, ["busy_threads", "divergent", "graph_replay", "reloads"]))

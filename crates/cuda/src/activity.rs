@@ -16,6 +16,7 @@ use lanescope_session::{Emitter, MAX_WAIT, Topics, nap, now, pause, spawn_intern
 use crate::buffers::{self, Note};
 use crate::decode::Activity;
 use crate::scan::{Lent, Sizes, Surprise};
+use crate::turnstile;
 
 /// With the scan, this keeps work that ended 100 ms before a kill.
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
@@ -119,7 +120,7 @@ impl Reader {
             if CONTROL.closing.load(Relaxed) {
                 return self.close();
             }
-            pause::release_hooks(&mut self.emitter);
+            pause::poll(&mut self.emitter);
             self.read_notes();
             let is_idle = !CONTROL.active.load(Relaxed) && self.lent.is_empty();
             if asked > CONTROL.served.load(Relaxed) || !is_idle && last_flush.elapsed() >= FLUSH_EVERY {
@@ -162,7 +163,7 @@ impl Reader {
 
     fn flush_cupti(&mut self, flags: u32) {
         // SAFETY: it may be called from any thread. If it fails, the buffers stay lent and are tried again.
-        let _ = unsafe { (self.cupti.flush_all)(flags) };
+        let _ = turnstile::DRIVER.when_empty(|| unsafe { (self.cupti.flush_all)(flags) });
         self.read_notes();
     }
 

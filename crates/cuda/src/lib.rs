@@ -14,5 +14,6 @@ mod resources;
 pub mod roles;
 mod scan;
 mod source;
+mod turnstile;
 
 pub use source::{SOURCE, attach, has_driver, subscribe_for};

@@ -265,6 +265,7 @@ fn each_number_is_the_headers() {
             values.push((format!("CUPTI_ERROR_{name}"), status.0 as usize));
         }
         if version != "12.0" {
+            values.extend(numbers!(activity, "CUPTI_ACTIVITY_": ATTR_PER_THREAD_ACTIVITY_BUFFER));
             values.extend(
                 [
                     numbers!(callback, "CUPTI_CB_": DOMAIN_STATE),

@@ -14,6 +14,7 @@ pub const KIND_MEMCPY2: u32 = 22;
 pub const KIND_GRAPH_TRACE: u32 = 51;
 
 pub const ATTR_ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
+pub const ATTR_PER_THREAD_ACTIVITY_BUFFER: u32 = 9;
 pub const FLAG_FLUSH_FORCED: u32 = 1;
 
 pub const MEMCPY_KIND_HTOD: u8 = 1;

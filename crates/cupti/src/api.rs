@@ -85,6 +85,7 @@ functions!(Cupti {
     enable_activity = c"cuptiActivityEnable"(u32),
     disable_activity = c"cuptiActivityDisable"(u32),
     flush_all = c"cuptiActivityFlushAll"(u32),
+    set_flush_period = c"cuptiActivityFlushPeriod"(u32),
     get_next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *mut u8),
     get_dropped_records = c"cuptiActivityGetNumDroppedRecords"(Handle, u32, *mut usize),
 });

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use lanescope_channel::{Channel, Switch};
@@ -14,10 +14,11 @@ use lanescope_model::{Capture, Numbers};
 use regex_lite::Regex;
 
 use crate::names::Question;
-use crate::source::Running;
+use crate::source::{Running, Source, sources};
 use crate::{Emitter, Error, MAX_WAIT, PerProcess, identity, lock_within, routes};
 
 static SEEN_SWITCH: AtomicU64 = AtomicU64::new(0);
+static POLLED_PID: AtomicU32 = AtomicU32::new(0);
 static OBEYS_PROGRAM: AtomicBool = AtomicBool::new(false);
 static SEES_RANGES: AtomicBool = AtomicBool::new(false);
 static TRIGGER: OnceLock<Trigger> = OnceLock::new();
@@ -86,8 +87,21 @@ fn move_hooks(patience: Duration) {
     Running::lock_within(patience).into_iter().for_each(|mut running| running.follow_pause());
 }
 
-/// Takes the vendor's hooks off for a pause, or puts them back. A source whose hooks cost time calls it often from a
-/// thread of its own, since a process that is paused may call nothing of ours.
+/// A source whose hooks cost time calls it often from a thread of its own, since a process that is paused may call
+/// nothing of ours.
+pub fn poll(emitter: &mut Emitter) {
+    POLLED_PID.store(std::process::id(), Relaxed);
+    release_hooks(emitter);
+    if !is_paused() {
+        sources().for_each(Source::wake);
+    }
+}
+
+pub fn is_polled() -> bool {
+    POLLED_PID.load(Relaxed) == std::process::id()
+}
+
+/// Takes the vendor's hooks off for a pause, or puts them back.
 pub fn release_hooks(emitter: &mut Emitter) {
     emitter.prepare();
     // Whoever has the lock may be waiting for the caller.

@@ -65,7 +65,7 @@ LAUNCH {
     static uint32_t correlation;
     return launch(1, ++correlation), CUDA_SUCCESS;
 }
-CUptiResult cuptiActivityFlushAll(uint32_t flags) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityFlushAll(uint32_t flags) { return MUST_NOT_MEET_A_LAUNCH(), CUPTI_SUCCESS; }
 #else
 enum { PENDING = 1u << 31, BUFFERS = 4096 };
 static struct { CUpti_ActivityKernel10 *records; size_t size, count, done; uint64_t (*times)[2]; } filling[BUFFERS];

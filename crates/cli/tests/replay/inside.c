@@ -209,6 +209,7 @@ static void launch(int kernel, uint32_t correlation) {
     CUpti_CallbackData data = {.functionName = "cuLaunchKernel", .functionParams = &(cuLaunchKernel_params){0}, .context = CONTEXT,
                                .symbolName = symbol_of(kernel), .correlationData = &scratch, .correlationId = correlation};
     notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
+    open_launches++;
     request(&buffer, &size, &max_records);
     CUpti_ActivityKernel10 record = {.kind = kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                                      .start = timestamp(), .streamId = 7, .correlationId = correlation, .name = kernels[kernel].name, .registersPerThread = 16,
@@ -221,6 +222,7 @@ static void launch(int kernel, uint32_t correlation) {
     memcpy(buffer + 8, (char *)&record + 8, sizeof record - 8);
     __atomic_store_n((uint64_t *)buffer, *(uint64_t *)&record, __ATOMIC_RELEASE);
     complete(NULL, 0, buffer, size, sizeof record);
+    open_launches--;
     data.callbackSite = CUPTI_API_EXIT, data.functionReturnValue = &status;
     notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
 }

@@ -46,7 +46,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int flushes_begun, flushes_allowed;
 
+/* With records of this kind, a real flush that meets a launch never ends. CUPTI has flushes of its own, too. */
+static _Atomic int open_launches;
+static uint32_t flush_period_ms, shares_buffers;
+#define MUST_NOT_MEET_A_LAUNCH() MUST(!kinds[CUPTI_ACTIVITY_KIND_KERNEL] || (!open_launches && flush_period_ms && shares_buffers))
+
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+    MUST_NOT_MEET_A_LAUNCH();
     pthread_mutex_lock(&lock);
     int number = ++flushes_begun;
     pthread_cond_broadcast(&changed);
@@ -108,7 +114,11 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc a, CUpti_BuffersCallbackCompleteFunc b) { return request = a, complete = b, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc function) { return timestamp = function, CUPTI_SUCCESS; }
-CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+    if (attribute == 9 /* PER_THREAD_ACTIVITY_BUFFER, which 12.0 lacks */) MUST(!request && *size == 1), shares_buffers = !*(uint8_t *)value;
+    return CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityFlushPeriod(uint32_t ms) { return flush_period_ms = ms, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return kinds[kind] = 0, CUPTI_SUCCESS; }
 CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { return *text = "an error", CUPTI_SUCCESS; }

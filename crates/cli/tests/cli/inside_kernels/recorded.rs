@@ -246,6 +246,15 @@ fn lanes_stay_exact_beside_captures_unloads_and_other_threads() {
 }
 
 #[test]
+fn no_flush_meets_a_launch_while_lanes_are_counted() {
+    let Some(divergent) = Divergent::new() else { return };
+    // The stand-in aborts if one does, and this is long enough for several.
+    divergent.record("--lanes ./play 150", "threads");
+    let report = divergent.lab.report("out");
+    assert_eq!(json!([report["gpu"]["kernel_count"], report["lost_records"]]), json!([451, 0]));
+}
+
+#[test]
 fn lanes_by_launch_leave_out_communication_unless_it_is_named() {
     let Some(divergent) = Divergent::new() else { return };
     let has_nccl = |words: &str| {

@@ -1,5 +1,7 @@
 //! Connects to CUPTI when the driver starts, and turns tracing on and off as the sessions ask.
 
+mod callbacks;
+
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
@@ -7,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use lanescope_cupti::callback::{self, CallbackData, Handle, StateData};
+use lanescope_cupti::callback::{self, Handle};
 use lanescope_cupti::{Cupti, Driver, Error, Library, Status, activity, locate};
 use lanescope_model::rows::{NoticeKind, Role};
 use lanescope_model::{ApiScope, Counting, GraphDetail, Inspection};
@@ -15,14 +17,13 @@ use lanescope_session::{
     Chooser, Collection, Demand, Emitter, MAX_WAIT, Source, Thread, lock_within, pause, refuse_counters,
     refuse_inspection,
 };
-use lanescope_stacks::Origin;
 
 use crate::activity::{EXIT_GRACE, Flusher};
-use crate::counters::{Counters, Timeline};
+use crate::counters::Counters;
 use crate::inside_kernels::{self, Inspector};
 use crate::resources::{self, Devices};
 use crate::roles::{self, Signature};
-use crate::{buffers, calls};
+use crate::{buffers, turnstile};
 
 /// CUDA 13.5 has about 900 driver calls.
 const MAX_DRIVER_IDS: u32 = 2048;
@@ -52,7 +53,7 @@ struct Tracer {
     inspector: Option<&'static Inspector>,
     counting: Option<Counting>,
     counters: Option<Counters>,
-    /// Whether the inspector or the counters must be told of each launch.
+    /// Whether the inspector, the counters or the turnstile must be told of each launch.
     inspects_launches: bool,
     /// CUDA does not survive a fork, and nor does the flusher.
     pid: u32,
@@ -203,19 +204,21 @@ impl Tracer {
         let driver = Driver::open().ok();
         let driver_major = driver.as_ref().and_then(Driver::cuda_version).map(|(major, _)| major);
         let cupti: &'static Cupti = Box::leak(Box::new(locate::load(driver_major)?));
-        let subscriber = subscribe(cupti).map_err(|error| match error.status {
-            Status::MULTIPLE_SUBSCRIBERS => {
-                "another profiler in the process, such as torch.profiler, subscribed to \
+        let subscriber = subscribe(cupti, demand.inspection == Some(Inspection::Lanes)).map_err(|error| {
+            match error.status {
+                Status::MULTIPLE_SUBSCRIBERS => {
+                    "another profiler in the process, such as torch.profiler, subscribed to \
                  CUPTI first and got the GPU records; run without it to give them to lanescope"
-                    .into()
+                        .into()
+                }
+                Status::INSUFFICIENT_PRIVILEGES => {
+                    format!("{error}; the driver lets only administrators profile")
+                }
+                _ => format!(
+                    "{error}, with {}; `lanescope doctor` checks that it suits the driver",
+                    cupti.path().display()
+                ),
             }
-            Status::INSUFFICIENT_PRIVILEGES => {
-                format!("{error}; the driver lets only administrators profile")
-            }
-            _ => format!(
-                "{error}, with {}; `lanescope doctor` checks that it suits the driver",
-                cupti.path().display()
-            ),
         })?;
         let flusher =
             Flusher::spawn(cupti).map_err(|error| format!("no thread could be started: {error}"))?;
@@ -230,7 +233,8 @@ impl Tracer {
                 .map_err(|cause| refuse_counters(&cause, emitter))
                 .ok()
         });
-        let inspects_launches = inspector.is_some_and(|inspector| inspector.watches_launches)
+        let inspects_launches = inspector
+            .is_some_and(|it| it.watches_launches || it.how == Inspection::Lanes)
             || counters.and_then(Counters::dispatches).is_some();
         let (subscriber, pid, devices) = (subscriber as usize, std::process::id(), Devices::new(driver));
         Ok(Self {
@@ -298,6 +302,8 @@ impl Tracer {
         if from == to {
             return Ok(());
         }
+        // The turnstile must see each call begin and end, from now on.
+        let to = to.max(self.counts_lanes().then_some(ApiScope::All));
         let (cupti, subscriber) = (self.cupti, self.subscriber as Handle);
         let enable = |on: bool, domain, id| {
             // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
@@ -312,7 +318,7 @@ impl Tracer {
             let status = unsafe { (cupti.enable_domain)((to >= Some(least)).into(), subscriber, domain) };
             cupti.check("cuptiEnableDomain", status)?;
         }
-        let minds_captures = self.counts_lanes() || self.counters.and_then(Counters::dispatches).is_some();
+        let minds_captures = self.counters.and_then(Counters::dispatches).is_some();
         let matters = |call: &Signature| call.role != Role::Other || call.capture.is_some() && minds_captures;
         for (id, _) in (0..).zip(&self.signatures).filter(|(_, signature)| matters(signature)) {
             // A CUPTI newer than the driver names calls that the driver lacks.
@@ -357,20 +363,24 @@ fn inspect(cupti: &'static Cupti, subscriber: Handle, how: Inspection) -> Result
 }
 
 /// Subscribing comes first: it is what keeps another profiler from taking over the buffers.
-fn subscribe(cupti: &Cupti) -> Result<Handle, Error> {
+fn subscribe(cupti: &Cupti, counts_lanes: bool) -> Result<Handle, Error> {
     extern "C" fn timestamp() -> u64 {
         lanescope_session::now()
     }
     let (mut subscriber, mut zeroed, mut size) = (null_mut(), 1u8, 1);
     // SAFETY: the pointers are valid for each call, and the callbacks are never unloaded.
     unsafe {
-        cupti.check("cuptiSubscribe", (cupti.subscribe)(&mut subscriber, on_callback, null_mut()))?;
+        cupti.check(
+            "cuptiSubscribe",
+            (cupti.subscribe)(&mut subscriber, callbacks::on_callback, null_mut()),
+        )?;
         let status = (cupti.set_attribute)(
             activity::ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
             &mut size,
             (&raw mut zeroed).cast(),
         );
         cupti.check("cuptiActivitySetAttribute", status)?;
+        counts_lanes.then(|| turnstile::forbid_other_flushes(cupti));
         cupti.check(
             "cuptiActivityRegisterTimestampCallback",
             (cupti.register_timestamp_callback)(timestamp),
@@ -386,74 +396,6 @@ fn subscribe(cupti: &Cupti) -> Result<Handle, Error> {
         let _ = (cupti.enable_callback)(1, subscriber, callback::DOMAIN_STATE, callback::STATE_FATAL_ERROR);
     }
     Ok(subscriber)
-}
-
-extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    let Some(tracer) = SOURCE.tracer.get().filter(|_| !data.is_null()) else { return };
-    let origin = Origin::here();
-    if let (callback::DOMAIN_DRIVER_API, Some(signature)) = (domain, tracer.signatures.get(id as usize))
-        && !tracer.inspects_launches
-        // SAFETY: in this domain, that is what `data` points to.
-        && unsafe { calls::on_launch_quickly(signature, &*data.cast(), &origin) }.is_some()
-    {
-        return;
-    }
-    on_any_callback(tracer, domain, id, data, &origin);
-}
-
-#[inline(never)]
-fn on_any_callback(tracer: &Tracer, domain: u32, id: u32, data: *const c_void, origin: &Origin) {
-    // SAFETY: the domain says what `data` points to, and it is valid for the callback.
-    Thread::with(|thread| unsafe {
-        match domain {
-            callback::DOMAIN_DRIVER_API => {
-                let signature = tracer.signatures.get(id as usize).copied().unwrap_or_default();
-                if let Some(is_paused) = signature.pauses.filter(|_| pause::obeys_program()) {
-                    if (*data.cast::<CallbackData>()).callback_site == callback::API_ENTER {
-                        pause::ask(is_paused, thread);
-                    }
-                    return;
-                }
-                tracer
-                    .inspector
-                    .inspect(|inspector| calls::inspect(inspector, signature, &*data.cast(), thread));
-                let (call, dispatches): (&CallbackData, _) =
-                    (&*data.cast(), tracer.counters.and_then(Counters::dispatches));
-                if call.callback_site != callback::API_ENTER {
-                    dispatches.inspect(|dispatches| dispatches.leave(signature, call, thread));
-                }
-                calls::on_call(tracer.cupti, signature, call, origin, thread);
-                if call.callback_site == callback::API_ENTER
-                    && dispatches.is_some_and(|dispatches| {
-                        dispatches.enter(signature, call, thread) == Timeline::Begin
-                    })
-                {
-                    tracer.tell_of(tracer.change_work(None, Some(GraphDetail::Nodes)), thread);
-                }
-            }
-            callback::DOMAIN_RUNTIME_API => {
-                calls::on_call(tracer.cupti, Signature::default(), &*data.cast(), origin, thread)
-            }
-            callback::DOMAIN_RESOURCE => resources::on_resource(
-                tracer.cupti,
-                &tracer.devices,
-                (tracer.inspector, tracer.counters),
-                id,
-                &*data.cast(),
-                thread,
-            ),
-            callback::DOMAIN_STATE => {
-                let reason = (*data.cast::<StateData>())
-                    .message
-                    .as_ref()
-                    .map(|text| CStr::from_ptr(text).to_string_lossy());
-                let message =
-                    format!("CUPTI stopped tracing after a fatal error: {}", reason.unwrap_or_default());
-                thread.notice(NoticeKind::GpuNotTraced, &message, 1);
-            }
-            _ => {}
-        }
-    });
 }
 
 /// Passes another tool's call of `function`, a form of `cuptiSubscribe`, on to the copy of CUPTI that
