@@ -38,7 +38,13 @@ impl Source for Host {
         }
     }
 
-    fn configure(&self, _: Demand) {}
+    fn configure(&self, _: Demand) {
+        self.wake();
+    }
+
+    fn wake(&self) {
+        sampling::dozing::wake_all();
+    }
 
     fn flush(&self) {}
 

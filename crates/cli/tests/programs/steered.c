@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -37,6 +38,13 @@ OWN_FRAME void burn(long milliseconds) {
     for (clock_t end = clock() + milliseconds * 1000; clock() < end;)
         for (volatile int i = 0; i < 100000; i++) {}
     KEEP_FRAME();
+}
+
+static int running_timers(void) {
+    int count = 0;
+    struct itimerspec times;
+    for (int id = 0; id < 64; id++) count += !syscall(SYS_timer_gettime, id, &times) && times.it_interval.tv_nsec;
+    return count;
 }
 
 static long next_number(void) { return atol(strtok(NULL, " \n")); }
@@ -83,6 +91,7 @@ static void obey(const char *word) {
     IS("profiler_start") plain("cuProfilerStart");
     IS("profiler_stop") plain("cuProfilerStop");
     IS("hooked") printf("hooked=%d ", plain("is_hooked"));
+    IS("timers") printf("timers=%d ", running_timers());
     IS("await_hooks") for (int wanted = next_number(); plain("is_hooked") != wanted;) usleep(1000);
     IS("roctx_pause") ((int (*)(long))dlsym(RTLD_DEFAULT, "roctxProfilerPause"))(0);
     IS("roctx_resume") ((int (*)(long))dlsym(RTLD_DEFAULT, "roctxProfilerResume"))(0);

@@ -17,17 +17,12 @@ const PAGE: usize = 4096;
 
 /// The kernel's number for it, plus one.
 #[derive(Clone, Copy)]
-pub(super) struct Timer(NonZeroU32);
+pub(super) struct Timer(pub(super) NonZeroU32);
 
 impl Timer {
     /// It signals the calling thread.
     pub(super) fn start(clock: libc::clockid_t, signal: u8, first_ns: u64, period_ns: u64) -> Option<Self> {
-        let time = |ns: u64| libc::timespec {
-            tv_sec: (ns / 1_000_000_000) as i64,
-            tv_nsec: (ns % 1_000_000_000) as i64,
-        };
-        let (times, mut id) =
-            (libc::itimerspec { it_interval: time(period_ns), it_value: time(first_ns) }, 0u32);
+        let mut id = 0u32;
         // SAFETY: zeros are a valid `sigevent`, and each pointer is valid for its call.
         unsafe {
             let mut event: libc::sigevent = std::mem::zeroed();
@@ -37,9 +32,21 @@ impl Timer {
                 (signal.into(), (TIMER_TAG + clock as usize) as _);
             let arguments = [clock as usize, &raw const event as usize, &raw mut id as usize];
             sys::checked(sys::call(libc::SYS_timer_create, arguments))?;
-            sys::call(libc::SYS_timer_settime, [id as usize, 0, &raw const times as usize]);
         }
-        NonZeroU32::new(id + 1).map(Self)
+        NonZeroU32::new(id + 1).map(Self).inspect(|timer| timer.set(first_ns, period_ns))
+    }
+
+    /// Any thread may call it. Zeros stop the timer.
+    pub(super) fn set(self, first_ns: u64, period_ns: u64) {
+        let time = |ns: u64| libc::timespec {
+            tv_sec: (ns / 1_000_000_000) as i64,
+            tv_nsec: (ns % 1_000_000_000) as i64,
+        };
+        let times = libc::itimerspec { it_interval: time(period_ns), it_value: time(first_ns) };
+        // SAFETY: the pointer is valid.
+        unsafe {
+            sys::call(libc::SYS_timer_settime, [self.0.get() as usize - 1, 0, &raw const times as usize])
+        };
     }
 
     pub(super) fn delete(self) {

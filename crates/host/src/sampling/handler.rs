@@ -10,7 +10,7 @@ use lanescope_stacks::scaffolding;
 use libc::{siginfo_t, ucontext_t};
 
 use super::clocks::{self, Cause, PerfEvent};
-use super::{Sampler, actions, aside, cpu_ns, merging, period_ns};
+use super::{Sampler, actions, aside, cpu_ns, has_own_filter, merging, period_ns};
 use crate::local::local;
 use crate::{SOURCE, experiment, usage};
 
@@ -38,12 +38,18 @@ fn sample(cause: Cause, context: &ucontext_t) {
     let sampler = &local().sampler;
     let Some(settings) = SOURCE.sampling.get().filter(|_| sampler.is_running.get()) else { return };
     let period = period_ns(settings);
+    (cause == Cause::CpuTimer).then(|| sampler.wake());
     let (kind, weight_ns) = match cause {
         Cause::Question => return answer(context),
         Cause::RealTimer { periods } => (SampleKind::RealTime, periods * period),
         _ => (SampleKind::Cpu, sampler.account(cause, period, context)),
     };
     let work = |thread: &mut Thread| {
+        if pause::is_paused() && !thread.wants(Topics::SAMPLES) {
+            (cause == Cause::CpuTimer).then(|| sampler.doze(settings));
+            return;
+        }
+        sampler.unwanted_since_ns.take();
         if weight_ns > 0 && experiment::is_on() {
             experiment::sample(context, weight_ns);
         } else if weight_ns > 0 {
@@ -129,8 +135,7 @@ impl Sampler {
         if self.perf_event.get().is_open() {
             return;
         }
-        // A filter that the recorder does not have may end the program for trying.
-        let (is_allowed, tid) = (settings.is_under_seccomp || !sys::is_under_seccomp(), sys::thread_id());
+        let (is_allowed, tid) = (!has_own_filter(settings), sys::thread_id());
         let open = || PerfEvent::open(tid, settings.cpu_signal, PerfEvent::drifting(period_ns(settings)));
         // SAFETY: all signals are blocked, and `open` makes only raw system calls.
         match is_allowed.then(|| unsafe { aside::with_own_descriptors(open) }).flatten() {

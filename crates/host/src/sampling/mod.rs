@@ -10,13 +10,16 @@
 pub mod actions;
 mod aside;
 mod clocks;
+pub(crate) mod dozing;
 mod handler;
 pub mod masks;
 pub mod merging;
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 
 use clocks::{PerfEvent, Timer};
+use lanescope_channel::sys;
 use lanescope_model::rows::{self, NoticeKind, SampleKind};
 use lanescope_model::{Sampling, wire};
 use lanescope_session::{Thread, Topics};
@@ -26,6 +29,7 @@ use crate::{Call, SOURCE, experiment, usage};
 
 /// Three of the slowest ticks that Linux has.
 const MAX_TICKS_LATE_NS: u64 = 30_000_000;
+const AT_NEXT_TICK_NS: u64 = 1_000;
 /// The kernel's frame with AVX-512, and what the handler needs before it moves to a stack of its own.
 const LEAST_SIGNAL_STACK: usize = 4608;
 
@@ -41,6 +45,10 @@ pub(crate) struct Sampler {
     last_review: Cell<(u64, u64)>,
     /// How far along the thread's CPU clock the samples reach.
     accounted_ns: Cell<u64>,
+    /// The same when they first fell in this pause.
+    unwanted_since_ns: Cell<Option<NonZeroU64>>,
+    /// Its timer has been stopped for a pause, and has not ticked since.
+    is_dozing: Cell<bool>,
     /// By [`SampleKind`]: samples that fell inside the profiler, where they could not be written.
     own_ns: [Cell<u64>; 2],
     /// By [`SampleKind`]: samples that were skipped before `quiet_until_ns`, as the stack is slow to walk.
@@ -58,6 +66,11 @@ fn period_ns(settings: &Sampling) -> u64 {
     1_000_000_000 / u64::from(settings.rate.max(1))
 }
 
+/// A seccomp filter that the recorder does not have may end the program for a call that it does not expect.
+fn has_own_filter(settings: &Sampling) -> bool {
+    !settings.is_under_seccomp && sys::is_under_seccomp()
+}
+
 fn cpu_ns() -> u64 {
     usage::read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
 }
@@ -71,6 +84,7 @@ pub(crate) fn install(settings: &Sampling) {
 /// For a forked child, which has none of its parent's timers and events.
 pub(crate) fn disown() {
     let sampler = &local().sampler;
+    dozing::forget_all();
     sampler.cpu_timer.set(None);
     sampler.real_timer.set(None);
     sampler.perf_event.take();
@@ -153,10 +167,17 @@ fn announce(thread: &mut Thread, settings: &Sampling, cpu_ns: u64) {
 
 fn start_timers(thread: &mut Thread, settings: &Sampling) {
     let (period, sampler) = (period_ns(settings), &local().sampler);
+    sampler.is_dozing.take();
+    sampler.unwanted_since_ns.take();
     sampler.is_running.set(true);
     masks::unblock();
     let real_timer = |signal| Timer::start(libc::CLOCK_MONOTONIC, signal, period, period);
-    sampler.cpu_timer.set(Timer::start(libc::CLOCK_THREAD_CPUTIME_ID, settings.cpu_signal, 1_000, period));
+    sampler.cpu_timer.set(Timer::start(
+        libc::CLOCK_THREAD_CPUTIME_ID,
+        settings.cpu_signal,
+        AT_NEXT_TICK_NS,
+        period,
+    ));
     sampler.real_timer.set(settings.real_time_signal.and_then(real_timer));
     if sampler.cpu_timer.get().is_none() {
         let message = "threads could not be given a timer, and have no samples; raise `ulimit -i`";
@@ -167,6 +188,7 @@ fn start_timers(thread: &mut Thread, settings: &Sampling) {
 pub(crate) fn stop(thread: &mut Thread) {
     let sampler = &local().sampler;
     let close = || {
+        sampler.unlist();
         [sampler.cpu_timer.take(), sampler.real_timer.take()].into_iter().flatten().for_each(Timer::delete);
         sampler.perf_event.take().close();
     };
@@ -210,7 +232,8 @@ pub(crate) fn settle(thread: &mut Thread) {
     if let Some(settings) = SOURCE.sampling.get().filter(|_| sampler.is_running.get()) {
         let rest_ns = now_ns.saturating_sub(sampler.accounted_ns.replace(now_ns));
         // More than that means that the signals did not come, which the report must be left to notice.
-        let weight_ns = if rest_ns <= 2 * period_ns(settings) + MAX_TICKS_LATE_NS { rest_ns } else { 0 };
+        let has_ticked = rest_ns <= 2 * period_ns(settings) + MAX_TICKS_LATE_NS && !sampler.is_dozing.get();
+        let weight_ns = if has_ticked { rest_ns } else { 0 };
         let weight_ns = weight_ns + sampler.carried_ns[SampleKind::Cpu as usize].take();
         sampler.write_own(thread);
         if experiment::is_on() {

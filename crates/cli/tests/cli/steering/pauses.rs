@@ -99,6 +99,27 @@ fn the_gpus_hooks_follow_ctl_while_the_program_calls_nothing_of_ours() {
 }
 
 #[test]
+fn a_long_pause_stops_the_signals_and_its_time_stays_out_of_the_next_window() {
+    let Some(lab) = lab_with_gpu() else { return };
+    let mut steered = Steered::start(&lab, "--paused");
+    // Until it uses the GPU, only a signal can tell it of `ctl start`.
+    assert_eq!(steered.order("burn 300 timers launch 1 burn 300 timers"), "timers=1 timers=0");
+    steered.ctl("start");
+    assert_eq!(steered.order("await_hooks 1 sleep 50 push by_ctl burn 200 pop timers"), "timers=1");
+    steered.ctl("stop");
+    assert_eq!(steered.order("burn 400 fork timers"), "timers=0");
+    assert_eq!(steered.order("profiler_start push asked burn 200 pop timers profiler_stop"), "timers=1");
+    assert_eq!(steered.order("burn 400 timers profiler_start"), "timers=0");
+    let report = steered.finish();
+    assert_whole(&report);
+    for range in ["by_ctl", "asked"] {
+        let cpu_ns = named(&report["ranges"], range)["cpu_ns"].as_i64().unwrap();
+        assert!((150 * MS..250 * MS).contains(&cpu_ns), "{range}: {cpu_ns}");
+    }
+    assert!(named(&report["functions"], "burn")["total_ns"].as_i64() < Some(500 * MS));
+}
+
+#[test]
 fn roctx_pauses_and_a_suppressed_scope_leave_their_stretches_out() {
     let Some(lab) = lab_with_gpu() else { return };
     let words = "range a roctx_pause range b fork roctx_resume push c suppress range d launch 1 suppress unsuppress range e \

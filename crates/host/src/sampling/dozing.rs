@@ -1,0 +1,95 @@
+//! Stops a thread's signals in a long pause. In a virtual machine they cost 1%, even if they are ignored.
+//!
+//! The timer goes on unless a thread of ours polls, since a busy process has no other way to notice the pause's end.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+
+use lanescope_model::Sampling;
+use lanescope_session::pause;
+
+use super::clocks::Timer;
+use super::{AT_NEXT_TICK_NS, Sampler, cpu_ns, has_own_filter, period_ns};
+use crate::SOURCE;
+
+/// Of a thread's CPU time. Through a shorter pause it keeps its pace, and its perf event.
+const LONG_PAUSE_NS: u64 = 100_000_000;
+
+/// Zeros, and the timers that have been stopped. One that finds no room goes on.
+static STOPPED: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
+static IS_ANY_STOPPED: AtomicBool = AtomicBool::new(false);
+
+fn replace(from: u32, to: u32) -> bool {
+    let is_swapped = |place: &AtomicU32| place.compare_exchange(from, to, SeqCst, Relaxed).is_ok();
+    STOPPED.iter().any(|place| place.load(Relaxed) == from && is_swapped(place))
+}
+
+fn take_all() -> impl Iterator<Item = Timer> {
+    fence(SeqCst);
+    let places = if IS_ANY_STOPPED.swap(false, SeqCst) { &STOPPED[..] } else { &[] };
+    places.iter().filter_map(|place| NonZeroU32::new(place.swap(0, SeqCst)).map(Timer))
+}
+
+pub(crate) fn wake_all() {
+    if let Some(settings) = SOURCE.sampling.get() {
+        // Linux does not soon use a number again, so no other timer is harmed if a thread has just ended.
+        take_all().for_each(|timer| timer.set(AT_NEXT_TICK_NS, period_ns(settings)));
+    }
+}
+
+/// For a forked child, in which those numbers mean other timers.
+pub(super) fn forget_all() {
+    take_all().for_each(drop);
+}
+
+fn tick_ns() -> u64 {
+    let mut tick = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid. It takes no lock, and cannot fail for this clock.
+    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &mut tick) };
+    tick.tv_nsec as u64
+}
+
+impl Sampler {
+    /// Call it at a tick of the CPU timer whose sample nobody wants.
+    pub(super) fn doze(&self, settings: &Sampling) {
+        let now_ns = self.accounted_ns.get();
+        let since_ns = self.unwanted_since_ns.get().map_or(now_ns, NonZeroU64::get);
+        self.unwanted_since_ns.set(NonZeroU64::new(since_ns));
+        if now_ns.saturating_sub(since_ns) < LONG_PAUSE_NS {
+            return;
+        }
+        self.last_review.take();
+        self.perf_event.take().close();
+        let Some(timer) = self.cpu_timer.get().filter(|_| pause::is_polled() && !has_own_filter(settings))
+        else {
+            return;
+        };
+        // It stops before it is listed, so that whoever takes it from the list has the last word.
+        timer.set(0, 0);
+        if !replace(0, timer.0.get()) {
+            return timer.set(period_ns(settings), period_ns(settings));
+        }
+        self.is_dozing.set(true);
+        IS_ANY_STOPPED.store(true, SeqCst);
+        fence(SeqCst);
+        if !pause::is_paused() {
+            wake_all();
+        }
+    }
+
+    /// Call it at each tick of the CPU timer. The first after a pause stands for no more than the time between two.
+    pub(super) fn wake(&self) {
+        if self.is_dozing.take() {
+            self.accounted_ns.update(|ns| ns.max(cpu_ns().saturating_sub(tick_ns())));
+            self.unwanted_since_ns.take();
+        }
+    }
+
+    /// Call it before the timer is deleted.
+    pub(super) fn unlist(&self) {
+        if let Some(timer) = self.cpu_timer.get().filter(|_| self.is_dozing.get()) {
+            replace(timer.0.get(), 0);
+        }
+    }
+}
