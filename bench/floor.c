@@ -1,5 +1,6 @@
 /* The least that a tracer built on CUPTI can cost: it asks for kernels, copies and memsets, and throws
- * the records away. FLOOR_WHOLE_GRAPHS=1 asks for graphs whole. */
+ * the records away. FLOOR_WHOLE_GRAPHS=1 asks for graphs whole. FLOOR_STOPPED=1 stops asking at the first
+ * cudaDeviceSynchronize, which leaves what CUPTI costs once it has been used. */
 #include <cupti.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -25,6 +26,14 @@ static void on_completion(CUcontext context, uint32_t stream, uint8_t *buffer, s
     pthread_mutex_unlock(&lock);
 }
 
+static void stop(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
+    static int has_stopped;
+    if (has_stopped++) return;
+    if (cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
+        cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMSET))
+        abort();
+}
+
 static void at_exit(void) { cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
 
 int InitializeInjection(void) {
@@ -32,6 +41,11 @@ int InitializeInjection(void) {
         cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
         cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET) ||
         (getenv("FLOOR_WHOLE_GRAPHS") && cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)))
+        abort();
+    CUpti_SubscriberHandle subscriber;
+    if (getenv("FLOOR_STOPPED") && (cuptiSubscribe(&subscriber, stop, NULL) ||
+                                    cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API,
+                                                        CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020)))
         abort();
     atexit(at_exit);
     return 1;

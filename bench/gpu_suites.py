@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from compare import LOOP, MORE_RSS, NSYS_FLAGS, WALL, Bench, Column, Sample, Variant, elapsed, times
 from harness import NCU, ROOT, WORKLOADS, Word, python
-from turns import TURNS, compare_in_turns
+from turns import BLOCK_STEPS, TURNS, compare_in_turns
 
 TRAIN_STEP = WORKLOADS / "cuda" / "train_step.py"
 IN_PROCESS = ROOT / "bench" / "in_process.py"
@@ -81,13 +81,12 @@ def launch_stacks(bench: Bench) -> None:
 
 
 def train_turns(bench: Bench) -> None:
-    floor = ["env", f"CUDA_INJECTION64_PATH={bench.cupti_library(ROOT / 'bench/floor.c')}"]
-    commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "floor": [*floor, *TAKING_TURNS]}
+    commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "floor": floor_turns(bench)}
     commands["lanescope"] = recorded_turns(bench, "all")
     commands["lanescope, GPU alone"] = recorded_turns(bench, "gpu", "--rate=0", "--no-waits", "--no-launch-stacks")
     commands["proton"] = python(IN_PROCESS, "proton,turns", "--steps", "1")
     commands |= {"nsys": [bench.nsys, *NSYS_FLAGS, *TAKING_TURNS]} if bench.nsys else {}
-    whole = range(TURNS * 10 * STEP_KERNELS, sys.maxsize)
+    whole = range(TURNS * BLOCK_STEPS * STEP_KERNELS, sys.maxsize)
     compare_in_turns(bench, "`train_step.py`", commands, lambda: check_kernels(bench, {"all": whole, "gpu": whole}))
 
 
@@ -96,8 +95,13 @@ def pause_turns(bench: Bench) -> None:
     commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "bare again": TAKING_TURNS}
     commands["paused"] = recorded_turns(bench, "paused", "--paused")
     commands["paused after a window"] = recorded_turns(bench, "window", "--capture-range=^step$", "--occurrences=2-4")
+    commands["floor after a window"] = floor_turns(bench, "FLOOR_STOPPED=1")
     counts = {"paused": range(1), "window": range(3 * STEP_KERNELS, 4 * STEP_KERNELS)}
     compare_in_turns(bench, "`train_step.py`", commands, lambda: check_kernels(bench, counts))
+
+
+def floor_turns(bench: Bench, *variables: str) -> list[Word]:
+    return ["env", f"CUDA_INJECTION64_PATH={bench.cupti_library(ROOT / 'bench/floor.c')}", *variables, *TAKING_TURNS]
 
 
 def recorded_turns(bench: Bench, name: str, *flags: str) -> list[Word]:

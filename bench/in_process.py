@@ -2,8 +2,8 @@
 
     in_process.py MODE[,MODE] [train_step.py's arguments]
 
-`torch` and `proton` put those profilers round the timed steps. `turns` times a block of steps for each line
-of standard input, so that several processes can share the ups and downs of one host.
+`torch` and `proton` put those profilers round the timed steps. `turns` times as many steps as each line
+of standard input says, so that several processes can share the ups and downs of one host.
 """
 
 import contextlib
@@ -17,8 +17,6 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "workloads" / "cuda"))
 import train_step  # noqa: E402
-
-BLOCK_STEPS = 10
 
 
 @contextlib.contextmanager
@@ -52,9 +50,9 @@ def time_steps(step: Callable[[], object], steps: int) -> float:
 def taking_turns() -> Iterator[None]:
     step = next(caller.frame.f_locals["step"] for caller in inspect.stack() if caller.function == "main")
     print("block_s=0", flush=True)
-    while sys.stdin.readline().strip():
+    while steps := sys.stdin.readline().strip():
         step()
-        print(f"block_s={time_steps(step, BLOCK_STEPS)}", flush=True)
+        print(f"block_s={time_steps(step, int(steps))}", flush=True)
     yield
 
 

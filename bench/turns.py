@@ -1,8 +1,9 @@
 """Compares processes that stay alive and take turns, since a shared host's speed changes within a second.
 
-Each prints `block_s=0` when it is ready, and the time of a block of work for each line that it then reads.
+Each prints `block_s=0` when it is ready, and then the time of each number of steps that it reads.
 """
 
+import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,9 @@ from subprocess import PIPE, STDOUT, Popen
 from compare import Bench, spread
 from harness import Word
 
-TURNS = 12
+TURNS = 48
+#: Longer turns let more of the host's drift in.
+BLOCK_STEPS = 2
 
 
 def next_block(name: str, process: "Popen[str]") -> float:
@@ -38,9 +41,8 @@ def total_times(bench: Bench, commands: Mapping[str, Sequence[Word]]) -> dict[st
         for name in names:
             next_block(name, alive[name])
         for turn in range(TURNS):
-            first = turn % len(names)
-            for name in names[first:] + names[:first]:
-                print("go", file=alive[name].stdin, flush=True)
+            for name in random.Random(turn).sample(names, len(names)):
+                print(BLOCK_STEPS, file=alive[name].stdin, flush=True)
                 totals[name] += next_block(name, alive[name])
         for name, process in alive.items():
             said = process.communicate("\n")[0]
