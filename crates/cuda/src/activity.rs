@@ -62,6 +62,7 @@ impl Flusher {
                 let message = "GPU work stopped being traced after a fault in lanescope; please report it";
                 Emitter::default().notice(NoticeKind::GpuNotTraced, message, 1);
             }
+            pause::stop_polling();
             buffers::stop_lending();
             CONTROL.served.store(u64::MAX, Release);
         })?;
@@ -120,18 +121,21 @@ impl Reader {
             if CONTROL.closing.load(Relaxed) {
                 return self.close();
             }
+            // The program's threads may end the pause at any moment, and leave the hooks to us.
+            let was_paused = pause::is_paused();
             pause::poll(&mut self.emitter);
             self.read_notes();
             let is_idle = !CONTROL.active.load(Relaxed) && self.lent.is_empty();
             if asked > CONTROL.served.load(Relaxed) || !is_idle && last_flush.elapsed() >= FLUSH_EVERY {
                 last_flush = Instant::now();
-                CONTROL.has_seen_all_end.store(!self.flush(), Relaxed);
+                let is_running = self.flush();
+                CONTROL.has_seen_all_end.store(is_running == Some(false), Relaxed);
                 self.count_losses();
-                CONTROL.served.store(asked, Release);
+                is_running.inspect(|_| CONTROL.served.store(asked, Release));
             }
             // The flush's own wake-ups must not hide a request made meanwhile, so look again first.
             if CONTROL.asked.load(Relaxed) == asked {
-                std::thread::park_timeout(match (pause::is_paused(), is_idle) {
+                std::thread::park_timeout(match (was_paused || pause::is_paused(), is_idle) {
                     (true, _) => LOOK_AT_PAUSE_EVERY,
                     (_, true) => Duration::from_secs(1),
                     _ => FLUSH_EVERY.saturating_sub(last_flush.elapsed()),
@@ -140,10 +144,11 @@ impl Reader {
         }
     }
 
-    /// Takes all that has ended, writes a flush mark, and says whether work may still be running.
-    fn flush(&mut self) -> bool {
+    /// Takes all that has ended, writes a flush mark, and says whether work may still be running. `None` if the
+    /// program's calls left it no turn.
+    fn flush(&mut self) -> Option<bool> {
         let began = now();
-        self.flush_cupti(0);
+        self.flush_cupti(0)?;
         let held_bytes: usize = self.lent.iter().map(Lent::used_bytes).sum();
         if held_bytes > MAX_HELD_BYTES || self.lent.len() > MAX_HELD_BUFFERS {
             self.flush_cupti(FLAG_FLUSH_FORCED);
@@ -158,13 +163,14 @@ impl Reader {
             Topics::WORK,
             Settled { pending_count: pending.len() as u32, before, observed: self.scans },
         );
-        if self.scans { !pending.is_empty() } else { !self.lent.is_empty() }
+        Some(if self.scans { !pending.is_empty() } else { !self.lent.is_empty() })
     }
 
-    fn flush_cupti(&mut self, flags: u32) {
+    fn flush_cupti(&mut self, flags: u32) -> Option<()> {
         // SAFETY: it may be called from any thread. If it fails, the buffers stay lent and are tried again.
-        let _ = turnstile::DRIVER.when_empty(|| unsafe { (self.cupti.flush_all)(flags) });
+        let _ = turnstile::DRIVER.when_empty(|| unsafe { (self.cupti.flush_all)(flags) })?;
         self.read_notes();
+        Some(())
     }
 
     /// `None` if scanning is off.
@@ -244,10 +250,10 @@ impl Reader {
 
     fn close(&mut self) {
         let began = Instant::now();
-        let mut is_running = self.flush();
+        let mut is_running = self.flush() != Some(false);
         while is_running && began.elapsed() < EXIT_GRACE {
             nap(1_000_000);
-            is_running = self.flush();
+            is_running = self.flush() != Some(false);
         }
         CONTROL.has_seen_all_end.store(!is_running, Relaxed);
         self.count_losses();

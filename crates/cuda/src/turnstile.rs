@@ -3,6 +3,7 @@
 //! While lanes are counted, CUPTI 13.0 takes a lock of its own and one of the driver's in one order in a flush, and
 //! in the other in a launch. When the two meet, the program never ends.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::{Duration, Instant};
@@ -30,7 +31,12 @@ pub(crate) fn forbid_other_flushes(cupti: &Cupti) {
     }
 }
 
-/// The number of calls inside, and [`CLOSED`].
+thread_local! {
+    /// How many calls the thread is in.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+/// The number of threads inside, and [`CLOSED`].
 pub(crate) struct Turnstile(AtomicU32);
 
 pub(crate) static DRIVER: Turnstile = Turnstile::new();
@@ -41,6 +47,9 @@ impl Turnstile {
     }
 
     pub(crate) fn enter(&self) {
+        if DEPTH.replace(DEPTH.get() + 1) > 0 {
+            return;
+        }
         let began = Instant::now();
         let admit = |word| (word & CLOSED == 0 || began.elapsed() >= MAX_WAIT).then_some(word + 1);
         while self.0.fetch_update(AcqRel, Acquire, admit).is_err() {
@@ -50,7 +59,9 @@ impl Turnstile {
 
     /// A call that began before the hooks were on ends without having entered.
     pub(crate) fn leave(&self) {
-        let _ = self.0.fetch_update(AcqRel, Acquire, |word| (word & !CLOSED > 0).then(|| word - 1));
+        if DEPTH.replace(DEPTH.get().saturating_sub(1)) == 1 {
+            self.0.fetch_sub(1, Release);
+        }
     }
 
     /// `None` if the calls inside did not end in time. Only one thread may use it.
@@ -78,6 +89,8 @@ mod tests {
         let turnstile = Turnstile::new();
         turnstile.leave();
         turnstile.enter();
+        turnstile.enter();
+        turnstile.leave();
         assert_eq!(turnstile.when_empty(|| ()), None);
         turnstile.leave();
         assert_eq!(turnstile.when_empty(|| ()), Some(()));

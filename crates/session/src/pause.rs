@@ -84,6 +84,9 @@ fn set(wanted: bool, emitter: &mut Emitter) -> bool {
 }
 
 fn move_hooks(patience: Duration) {
+    if !is_paused() {
+        sources().for_each(Source::wake);
+    }
     Running::lock_within(patience).into_iter().for_each(|mut running| running.follow_pause());
 }
 
@@ -92,9 +95,12 @@ fn move_hooks(patience: Duration) {
 pub fn poll(emitter: &mut Emitter) {
     POLLED_PID.store(std::process::id(), Relaxed);
     release_hooks(emitter);
-    if !is_paused() {
-        sources().for_each(Source::wake);
-    }
+}
+
+/// That thread calls it as it ends.
+pub fn stop_polling() {
+    POLLED_PID.store(0, Relaxed);
+    sources().for_each(Source::wake);
 }
 
 pub fn is_polled() -> bool {

@@ -26,7 +26,7 @@ pub trait Source: Sync {
     /// Whether it can begin this kind now: [`Error::Unavailable`] if never, [`Error::TooLate`] if no longer.
     fn accepts(&self, collection: &Collection) -> Result<(), Error>;
     fn configure(&self, demand: Demand);
-    /// Starts what it has stopped by itself in a pause. It may be called at any time outside one.
+    /// Starts what it has stopped by itself in a pause. It may be called at any time.
     fn wake(&self) {}
     /// Writes what the platform holds of work that has ended. The wait is bounded.
     fn flush(&self);

@@ -1,6 +1,7 @@
 //! Hands each of CUPTI's callbacks to those who want it.
 
 use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_cupti::callback::{self, CallbackData, StateData};
 use lanescope_model::GraphDetail;
@@ -28,11 +29,10 @@ pub(super) extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
 
 #[inline(never)]
 fn on_any_callback(tracer: &Tracer, domain: u32, id: u32, data: *const c_void, origin: &Origin) {
-    // A wait would keep flushes out for long. Our own calls come from inside one of the program's.
+    // A wait would keep flushes out for long.
     let takes_turns = domain == callback::DOMAIN_DRIVER_API
         && tracer.counts_lanes()
         && tracer.signatures.get(id as usize).is_none_or(|call| call.role != Role::Synchronize)
-        && !Thread::is_inside()
         && tracer.pid == std::process::id();
     // SAFETY: in this domain, that is what `data` points to.
     let site = takes_turns.then(|| unsafe { (*data.cast::<CallbackData>()).callback_site });
@@ -67,7 +67,9 @@ fn handle(tracer: &Tracer, domain: u32, id: u32, data: *const c_void, origin: &O
                 if call.callback_site != callback::API_ENTER {
                     dispatches.inspect(|dispatches| dispatches.leave(signature, call, thread));
                 }
-                calls::on_call(tracer.cupti, signature, call, origin, thread);
+                if signature.role != Role::Other || tracer.records_all_calls.load(Relaxed) {
+                    calls::on_call(tracer.cupti, signature, call, origin, thread);
+                }
                 if call.callback_site == callback::API_ENTER
                     && dispatches.is_some_and(|dispatches| {
                         dispatches.enter(signature, call, thread) == Timeline::Begin

@@ -55,6 +55,8 @@ struct Tracer {
     counters: Option<Counters>,
     /// Whether the inspector, the counters or the turnstile must be told of each launch.
     inspects_launches: bool,
+    /// Other hooks than those of the calls that matter may be on for another reason.
+    records_all_calls: AtomicBool,
     /// CUDA does not survive a fork, and nor does the flusher.
     pid: u32,
 }
@@ -111,9 +113,14 @@ impl Source for Cuda {
         if let Some(tracer) = self.tracer() {
             let mut emitter = Emitter::default();
             tracer.devices.describe_all(&mut emitter);
-            tracer.change(&demand, &wanted, &mut emitter);
             let is_wanted_again = demand.inspection.is_none() && wanted.inspection.is_some();
-            tracer.inspector.filter(|_| is_wanted_again).inspect(|inspector| inspector.resume(&mut emitter));
+            tracer.apart_from_flushes(|| {
+                tracer.change(&demand, &wanted, &mut emitter);
+                tracer
+                    .inspector
+                    .filter(|_| is_wanted_again)
+                    .inspect(|inspector| inspector.resume(&mut emitter));
+            });
         }
         *demand = wanted;
     }
@@ -128,7 +135,8 @@ impl Source for Cuda {
     fn wind_up(&self) {
         if let Some(tracer @ Tracer { inspector: Some(inspector), flusher, .. }) = self.tracer() {
             flusher.wait_for_work(if tracer.counts_lanes() { LANES_EXIT_GRACE } else { EXIT_GRACE });
-            inspector.suspend(flusher.has_seen_all_end(), &mut Emitter::default());
+            let is_gpu_idle = flusher.has_seen_all_end();
+            tracer.apart_from_flushes(|| inspector.suspend(is_gpu_idle, &mut Emitter::default()));
         }
     }
 
@@ -247,6 +255,7 @@ impl Tracer {
             counting,
             counters,
             inspects_launches,
+            records_all_calls: AtomicBool::new(false),
             pid,
         })
     }
@@ -269,6 +278,12 @@ impl Tracer {
 
     fn counts_lanes(&self) -> bool {
         self.inspector.is_some_and(|inspector| inspector.how == Inspection::Lanes)
+    }
+
+    fn apart_from_flushes(&self, work: impl FnOnce()) {
+        self.counts_lanes().then(|| turnstile::DRIVER.enter());
+        work();
+        self.counts_lanes().then(|| turnstile::DRIVER.leave());
     }
 
     fn change(&self, from: &Demand, to: &Demand, emitter: &mut Emitter) {
@@ -302,8 +317,7 @@ impl Tracer {
         if from == to {
             return Ok(());
         }
-        // The turnstile must see each call begin and end, from now on.
-        let to = to.max(self.counts_lanes().then_some(ApiScope::All));
+        self.records_all_calls.store(to == Some(ApiScope::All), Relaxed);
         let (cupti, subscriber) = (self.cupti, self.subscriber as Handle);
         let enable = |on: bool, domain, id| {
             // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
@@ -313,16 +327,21 @@ impl Tracer {
         };
         let domains =
             [(callback::DOMAIN_DRIVER_API, ApiScope::All), (callback::DOMAIN_RUNTIME_API, ApiScope::Runtime)];
-        for (domain, least) in domains.into_iter().filter(|&(_, least)| from.max(to) >= Some(least)) {
-            // SAFETY: as above.
-            let status = unsafe { (cupti.enable_domain)((to >= Some(least)).into(), subscriber, domain) };
-            cupti.check("cuptiEnableDomain", status)?;
+        for (domain, least) in domains {
+            // The turnstile must see each of the driver's calls begin and end, from now on.
+            let stays = self.counts_lanes() && domain == callback::DOMAIN_DRIVER_API;
+            if stays || from.max(to) >= Some(least) {
+                // SAFETY: as above.
+                let status =
+                    unsafe { (cupti.enable_domain)((stays || to >= Some(least)).into(), subscriber, domain) };
+                cupti.check("cuptiEnableDomain", status)?;
+            }
         }
         let minds_captures = self.counters.and_then(Counters::dispatches).is_some();
         let matters = |call: &Signature| call.role != Role::Other || call.capture.is_some() && minds_captures;
         for (id, _) in (0..).zip(&self.signatures).filter(|(_, signature)| matters(signature)) {
             // A CUPTI newer than the driver names calls that the driver lacks.
-            let _ = enable(to.is_some(), callback::DOMAIN_DRIVER_API, id);
+            let _ = enable(to.is_some() || self.counts_lanes(), callback::DOMAIN_DRIVER_API, id);
         }
         self.hear_pauses();
         resources::GRAPH_NODES

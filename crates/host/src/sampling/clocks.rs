@@ -114,17 +114,23 @@ pub(super) enum Cause {
 /// `None` for a signal that is the program's. One that it has asked a descriptor for, by `F_SETSIG`, would pass
 /// for an event's.
 pub(super) fn cause(info: &siginfo_t) -> Option<Cause> {
-    // SAFETY: the union's fields are plain numbers. A timer's id and overrun lie where a sender's pid and uid do.
-    let (overrun, value) = unsafe { (info.si_uid(), info.si_value().sival_ptr as usize) };
+    // SAFETY: the union's fields are plain numbers.
+    let value = unsafe { info.si_value().sival_ptr as usize };
     match (info.si_code, value.wrapping_sub(TIMER_TAG)) {
         (libc::SI_TIMER, clock) if clock == libc::CLOCK_THREAD_CPUTIME_ID as usize => Some(Cause::CpuTimer),
         (libc::SI_TIMER, clock) if clock == libc::CLOCK_MONOTONIC as usize => {
-            Some(Cause::RealTimer { periods: 1 + u64::from(overrun) })
+            Some(Cause::RealTimer { periods: 1 + missed_periods(info) })
         }
         (libc::SI_QUEUE, _) if value == Sampling::QUESTION => Some(Cause::Question),
         (POLL_IN, _) => Some(Cause::PerfEvent),
         _ => None,
     }
+}
+
+/// Of a timer's signal.
+pub(super) fn missed_periods(info: &siginfo_t) -> u64 {
+    // SAFETY: the union's fields are plain numbers. A timer's id and overrun lie where a sender's pid and uid do.
+    unsafe { info.si_uid() }.into()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::sync::atomic::{AtomicU32, fence};
 
 use lanescope_model::Sampling;
 use lanescope_session::pause;
@@ -18,29 +18,27 @@ const LONG_PAUSE_NS: u64 = 100_000_000;
 
 /// Zeros, and the timers that have been stopped. One that finds no room goes on.
 static STOPPED: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
-static IS_ANY_STOPPED: AtomicBool = AtomicBool::new(false);
+/// The process whose timers they are, or 0 if there are none. In a child, the numbers mean other timers.
+static STOPPED_IN: AtomicU32 = AtomicU32::new(0);
 
 fn replace(from: u32, to: u32) -> bool {
     let is_swapped = |place: &AtomicU32| place.compare_exchange(from, to, SeqCst, Relaxed).is_ok();
     STOPPED.iter().any(|place| place.load(Relaxed) == from && is_swapped(place))
 }
 
-fn take_all() -> impl Iterator<Item = Timer> {
-    fence(SeqCst);
-    let places = if IS_ANY_STOPPED.swap(false, SeqCst) { &STOPPED[..] } else { &[] };
-    places.iter().filter_map(|place| NonZeroU32::new(place.swap(0, SeqCst)).map(Timer))
-}
-
 pub(crate) fn wake_all() {
-    if let Some(settings) = SOURCE.sampling.get() {
+    fence(SeqCst);
+    let is_any_stopped = || matches!(STOPPED_IN.swap(0, SeqCst), pid @ 1.. if pid == std::process::id());
+    let Some(settings) = SOURCE.sampling.get().filter(|_| is_any_stopped()) else { return };
+    for timer in STOPPED.iter().filter_map(|place| NonZeroU32::new(place.swap(0, SeqCst)).map(Timer)) {
         // Linux does not soon use a number again, so no other timer is harmed if a thread has just ended.
-        take_all().for_each(|timer| timer.set(AT_NEXT_TICK_NS, period_ns(settings)));
+        timer.set(AT_NEXT_TICK_NS, period_ns(settings));
     }
 }
 
-/// For a forked child, in which those numbers mean other timers.
+/// For a forked child.
 pub(super) fn forget_all() {
-    take_all().for_each(drop);
+    STOPPED.iter().filter(|place| place.load(Relaxed) != 0).for_each(|place| place.store(0, Relaxed));
 }
 
 fn tick_ns() -> u64 {
@@ -71,17 +69,19 @@ impl Sampler {
             return timer.set(period_ns(settings), period_ns(settings));
         }
         self.is_dozing.set(true);
-        IS_ANY_STOPPED.store(true, SeqCst);
+        STOPPED_IN.store(std::process::id(), SeqCst);
         fence(SeqCst);
-        if !pause::is_paused() {
+        if !pause::is_paused() || !pause::is_polled() {
             wake_all();
         }
     }
 
-    /// Call it at each tick of the CPU timer. The first after a pause stands for no more than the time between two.
-    pub(super) fn wake(&self) {
-        if self.is_dozing.take() {
-            self.accounted_ns.update(|ns| ns.max(cpu_ns().saturating_sub(tick_ns())));
+    /// Call it at each tick of the CPU timer. The first after a pause stands for the time between two, or more if a
+    /// system call has held it up.
+    pub(super) fn wake(&self, missed_periods: u64) {
+        if let Some(settings) = SOURCE.sampling.get().filter(|_| self.is_dozing.take()) {
+            let awake_ns = tick_ns().max(missed_periods * period_ns(settings));
+            self.accounted_ns.update(|ns| ns.max(cpu_ns().saturating_sub(awake_ns)));
             self.unwanted_since_ns.take();
         }
     }

@@ -28,6 +28,9 @@ const USUAL_WALK_NS: u64 = 50_000;
 /// It runs with all signals blocked.
 pub(super) extern "C-unwind" fn on_signal(signal: c_int, info: &mut siginfo_t, context: &mut ucontext_t) {
     let cause = clocks::cause(info);
+    if cause == Some(Cause::CpuTimer) {
+        local().sampler.wake(clocks::missed_periods(info));
+    }
     cause.into_iter().for_each(|cause| sample(cause, context));
     if merging::is_programs(signal, cause.is_some(), info) || actions::is_gos(signal) {
         actions::pass_to_program(signal, info, context);
@@ -38,14 +41,13 @@ fn sample(cause: Cause, context: &ucontext_t) {
     let sampler = &local().sampler;
     let Some(settings) = SOURCE.sampling.get().filter(|_| sampler.is_running.get()) else { return };
     let period = period_ns(settings);
-    (cause == Cause::CpuTimer).then(|| sampler.wake());
     let (kind, weight_ns) = match cause {
         Cause::Question => return answer(context),
         Cause::RealTimer { periods } => (SampleKind::RealTime, periods * period),
         _ => (SampleKind::Cpu, sampler.account(cause, period, context)),
     };
     let work = |thread: &mut Thread| {
-        if pause::is_paused() && !thread.wants(Topics::SAMPLES) {
+        if pause::is_paused() && !thread.wants(Topics::SAMPLES) && !experiment::is_on() {
             (cause == Cause::CpuTimer).then(|| sampler.doze(settings));
             return;
         }
@@ -55,7 +57,8 @@ fn sample(cause: Cause, context: &ucontext_t) {
         } else if weight_ns > 0 {
             sampler.take(thread, kind, weight_ns, period, context);
         }
-        if cause != Cause::PerfEvent && settings.uses_perf_events && !sampler.may_not_open.get() {
+        let may_open = settings.uses_perf_events && !sampler.may_not_open.get() && !sampler.is_dozing.get();
+        if cause != Cause::PerfEvent && may_open {
             sampler.review_perf_event(thread, settings);
         }
     };
