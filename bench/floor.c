@@ -1,6 +1,6 @@
 /* The least that a tracer built on CUPTI can cost: it asks for kernels, copies and memsets, and throws
- * the records away. FLOOR_WHOLE_GRAPHS=1 asks for graphs whole. FLOOR_STOPPED=1 stops asking at the first
- * cudaDeviceSynchronize, which leaves what CUPTI costs once it has been used. */
+ * the records away. FLOOR_WHOLE_GRAPHS=1 asks for graphs whole. FLOOR_WINDOW=1 asks only between the first two
+ * calls of cudaDeviceSynchronize, to show what CUPTI costs afterwards. */
 #include <cupti.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -26,26 +26,26 @@ static void on_completion(CUcontext context, uint32_t stream, uint8_t *buffer, s
     pthread_mutex_unlock(&lock);
 }
 
-static void stop(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
-    static int has_stopped;
-    if (has_stopped++) return;
-    if (cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
-        cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMSET))
+static void set_kinds(CUptiResult (*set)(CUpti_ActivityKind)) {
+    if (set(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || set(CUPTI_ACTIVITY_KIND_MEMCPY) || set(CUPTI_ACTIVITY_KIND_MEMSET) ||
+        (getenv("FLOOR_WHOLE_GRAPHS") && set(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)))
         abort();
+}
+
+static void on_wait(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
+    static int waits;
+    if (((const CUpti_CallbackData *)data)->callbackSite == CUPTI_API_EXIT && ++waits <= 2)
+        set_kinds(waits == 1 ? cuptiActivityEnable : cuptiActivityDisable);
 }
 
 static void at_exit(void) { cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
 
 int InitializeInjection(void) {
-    if (cuptiActivityRegisterCallbacks(on_request, on_completion) ||
-        cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) ||
-        cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET) ||
-        (getenv("FLOOR_WHOLE_GRAPHS") && cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)))
-        abort();
     CUpti_SubscriberHandle subscriber;
-    if (getenv("FLOOR_STOPPED") && (cuptiSubscribe(&subscriber, stop, NULL) ||
-                                    cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API,
-                                                        CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020)))
+    if (cuptiActivityRegisterCallbacks(on_request, on_completion)) abort();
+    if (!getenv("FLOOR_WINDOW")) set_kinds(cuptiActivityEnable);
+    else if (cuptiSubscribe(&subscriber, on_wait, NULL) ||
+             cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020))
         abort();
     atexit(at_exit);
     return 1;

@@ -95,7 +95,7 @@ def pause_turns(bench: Bench) -> None:
     commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "bare again": TAKING_TURNS}
     commands["paused"] = recorded_turns(bench, "paused", "--paused")
     commands["paused after a window"] = recorded_turns(bench, "window", "--capture-range=^step$", "--occurrences=2-4")
-    commands["floor after a window"] = floor_turns(bench, "FLOOR_STOPPED=1")
+    commands["floor after a window"] = floor_turns(bench, "FLOOR_WINDOW=1")
     counts = {"paused": range(1), "window": range(3 * STEP_KERNELS, 4 * STEP_KERNELS)}
     compare_in_turns(bench, "`train_step.py`", commands, lambda: check_kernels(bench, counts))
 
