@@ -23,6 +23,7 @@ pub(crate) enum Field {
     Jammed = 5,
     /// A [`Switch`].
     Switch = 6,
+    Finished = 7,
     Tickets = 8,
     IdBlocks = 9,
     /// Where to begin the search for a free chunk. Favouring low chunks keeps the resident set small.
@@ -154,6 +155,15 @@ impl Channel {
     #[inline(always)]
     pub fn switch(&self) -> Switch {
         Switch(self.field(Field::Switch).load(Relaxed))
+    }
+
+    /// Says that nothing more will be read.
+    pub fn finish(&self) {
+        self.field(Field::Finished).store(1, Relaxed);
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.field(Field::Finished).load(Relaxed) == 1
     }
 
     pub fn count_dropped(&self, records: u64) {

@@ -210,6 +210,7 @@ fn record_pass(
         sink.finish(&mut collator, ending.map_or_else(clock::host_ns, |ending| ending.reaping.at_ns));
     *matcher = std::mem::take(&mut collator.output.matcher);
     drop(collator);
+    channel.finish();
     let outran = ending.is_none() && plan.runs.len() <= 1;
     if outran {
         (plan.on_outrun)(plan.recording);

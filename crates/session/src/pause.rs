@@ -37,6 +37,11 @@ pub fn is_paused() -> bool {
     routes::is_paused()
 }
 
+/// Whether the recording has been finished while the program runs on.
+pub fn is_for_good() -> bool {
+    identity::recorder().is_some_and(Channel::is_finished)
+}
+
 /// Whether it is paused, with no request of the recorder's to notice.
 #[inline(always)]
 pub fn holds() -> bool {

@@ -1,16 +1,17 @@
 //! Stops a thread's signals in a long pause. In a virtual machine they cost 1%, even if they are ignored.
 //!
-//! The timer goes on unless a thread of ours polls, since a busy process has no other way to notice the pause's end.
+//! They go on unless a thread of ours polls, since a busy process has no other way to notice the pause's end.
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
+use lanescope_channel::clock;
 use lanescope_model::Sampling;
 use lanescope_session::pause;
 
 use super::clocks::Timer;
-use super::{AT_NEXT_TICK_NS, Sampler, cpu_ns, has_own_filter, period_ns};
+use super::{Sampler, cpu_ns, has_own_filter, period_ns};
 use crate::SOURCE;
 
 /// Of a thread's CPU time. Through a shorter pause it keeps its pace, and its perf event.
@@ -30,9 +31,12 @@ pub(crate) fn wake_all() {
     fence(SeqCst);
     let is_any_stopped = || matches!(STOPPED_IN.swap(0, SeqCst), pid @ 1.. if pid == std::process::id());
     let Some(settings) = SOURCE.sampling.get().filter(|_| is_any_stopped()) else { return };
+    let period = period_ns(settings);
     for timer in STOPPED.iter().filter_map(|place| NonZeroU32::new(place.swap(0, SeqCst)).map(Timer)) {
+        // As if it had never stopped, it fires anywhere in a period, counting its wait for a tick.
+        let first_ns = 1 + clock::host_ns() as u64 % period.saturating_sub(tick_ns()).max(1);
         // Linux does not soon use a number again, so no other timer is harmed if a thread has just ended.
-        timer.set(AT_NEXT_TICK_NS, period_ns(settings));
+        timer.set(first_ns, period);
     }
 }
 
@@ -54,15 +58,17 @@ impl Sampler {
         let now_ns = self.accounted_ns.get();
         let since_ns = self.unwanted_since_ns.get().map_or(now_ns, NonZeroU64::get);
         self.unwanted_since_ns.set(NonZeroU64::new(since_ns));
-        if now_ns.saturating_sub(since_ns) < LONG_PAUSE_NS {
+        // Otherwise the timer alone could not begin the next window, and a short one's CPU time would be wrong.
+        let ticks_suffice = period_ns(settings) >= tick_ns() && settings.real_time_signal.is_none();
+        if now_ns.saturating_sub(since_ns) < LONG_PAUSE_NS || !ticks_suffice {
             return;
         }
-        self.last_review.take();
-        self.perf_event.take().close();
         let Some(timer) = self.cpu_timer.get().filter(|_| pause::is_polled() && !has_own_filter(settings))
         else {
             return;
         };
+        self.last_review.take();
+        self.perf_event.take().close();
         // It stops before it is listed, so that whoever takes it from the list has the last word.
         timer.set(0, 0);
         if !replace(0, timer.0.get()) {
@@ -76,11 +82,11 @@ impl Sampler {
         }
     }
 
-    /// Call it at each tick of the CPU timer. The first after a pause stands for the time between two, or more if a
-    /// system call has held it up.
+    /// Call it at each tick of the CPU timer. The first after a pause stands for one period, or more if a system call
+    /// has held it up.
     pub(super) fn wake(&self, missed_periods: u64) {
         if let Some(settings) = SOURCE.sampling.get().filter(|_| self.is_dozing.take()) {
-            let awake_ns = tick_ns().max(missed_periods * period_ns(settings));
+            let awake_ns = (1 + missed_periods) * period_ns(settings);
             self.accounted_ns.update(|ns| ns.max(cpu_ns().saturating_sub(awake_ns)));
             self.unwanted_since_ns.take();
         }

@@ -48,7 +48,11 @@ fn sample(cause: Cause, context: &ucontext_t) {
     };
     let work = |thread: &mut Thread| {
         if pause::is_paused() && !thread.wants(Topics::SAMPLES) && !experiment::is_on() {
-            (cause == Cause::CpuTimer).then(|| sampler.doze(settings));
+            if pause::is_for_good() && !has_own_filter(settings) {
+                super::stop(thread);
+            } else if cause == Cause::CpuTimer {
+                sampler.doze(settings);
+            }
             return;
         }
         sampler.unwanted_since_ns.take();
@@ -57,8 +61,7 @@ fn sample(cause: Cause, context: &ucontext_t) {
         } else if weight_ns > 0 {
             sampler.take(thread, kind, weight_ns, period, context);
         }
-        let may_open = settings.uses_perf_events && !sampler.may_not_open.get() && !sampler.is_dozing.get();
-        if cause != Cause::PerfEvent && may_open {
+        if cause != Cause::PerfEvent && settings.uses_perf_events && !sampler.may_not_open.get() {
             sampler.review_perf_event(thread, settings);
         }
     };

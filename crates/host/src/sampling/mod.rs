@@ -29,7 +29,6 @@ use crate::{Call, SOURCE, experiment, usage};
 
 /// Three of the slowest ticks that Linux has.
 const MAX_TICKS_LATE_NS: u64 = 30_000_000;
-const AT_NEXT_TICK_NS: u64 = 1_000;
 /// The kernel's frame with AVX-512, and what the handler needs before it moves to a stack of its own.
 const LEAST_SIGNAL_STACK: usize = 4608;
 
@@ -172,12 +171,7 @@ fn start_timers(thread: &mut Thread, settings: &Sampling) {
     sampler.is_running.set(true);
     masks::unblock();
     let real_timer = |signal| Timer::start(libc::CLOCK_MONOTONIC, signal, period, period);
-    sampler.cpu_timer.set(Timer::start(
-        libc::CLOCK_THREAD_CPUTIME_ID,
-        settings.cpu_signal,
-        AT_NEXT_TICK_NS,
-        period,
-    ));
+    sampler.cpu_timer.set(Timer::start(libc::CLOCK_THREAD_CPUTIME_ID, settings.cpu_signal, 1_000, period));
     sampler.real_timer.set(settings.real_time_signal.and_then(real_timer));
     if sampler.cpu_timer.get().is_none() {
         let message = "threads could not be given a timer, and have no samples; raise `ulimit -i`";

@@ -117,6 +117,10 @@ fn a_long_pause_stops_the_signals_and_its_time_stays_out_of_the_next_window() {
         assert!((150 * MS..250 * MS).contains(&cpu_ns), "{range}: {cpu_ns}");
     }
     assert!(named(&report["functions"], "burn")["total_ns"].as_i64() < Some(500 * MS));
+
+    let mut steered = Steered::start(&lab, "--paused --rate 2000");
+    assert_eq!(steered.order("launch 1 burn 300 timers"), "timers=1", "ticks cannot keep that rate");
+    steered.finish();
 }
 
 #[test]
@@ -144,13 +148,13 @@ fn a_process_that_pauses_itself_does_not_pause_the_one_after_it() {
 fn a_delay_and_a_duration_finish_the_recording_while_the_program_runs_on() {
     let lab = lab();
     let mut steered = Steered::start(&lab, "--delay 1h --duration 1s");
-    steered.order("range early");
+    assert_eq!(steered.order("range early timers"), "timers=1");
     steered.ctl("start");
     steered.order("range kept");
     let said = BufReader::new(steered.program.child.stderr.take().unwrap());
     assert!(said.lines().any(|line| line.unwrap().contains("the program runs on")));
     assert_whole(&lab.report("out"));
-    steered.order("requests 1000000 range late");
+    assert_eq!(steered.order("requests 1000000 range late burn 30 timers"), "timers=0");
     let report = steered.finish();
     assert_eq!(labels(&lab, "out"), "kept");
     assert!(report["duration_ns"].as_i64().unwrap() - report["paused_ns"].as_i64().unwrap() >= 1000 * MS);
