@@ -212,21 +212,20 @@ impl Tracer {
         let driver = Driver::open().ok();
         let driver_major = driver.as_ref().and_then(Driver::cuda_version).map(|(major, _)| major);
         let cupti: &'static Cupti = Box::leak(Box::new(locate::load(driver_major)?));
-        let subscriber = subscribe(cupti, demand.inspection == Some(Inspection::Lanes)).map_err(|error| {
-            match error.status {
-                Status::MULTIPLE_SUBSCRIBERS => {
-                    "another profiler in the process, such as torch.profiler, subscribed to \
+        let wants_lanes = demand.inspection == Some(Inspection::Lanes);
+        let subscriber = subscribe(cupti, wants_lanes).map_err(|error| match error.status {
+            Status::MULTIPLE_SUBSCRIBERS => {
+                "another profiler in the process, such as torch.profiler, subscribed to \
                  CUPTI first and got the GPU records; run without it to give them to lanescope"
-                        .into()
-                }
-                Status::INSUFFICIENT_PRIVILEGES => {
-                    format!("{error}; the driver lets only administrators profile")
-                }
-                _ => format!(
-                    "{error}, with {}; `lanescope doctor` checks that it suits the driver",
-                    cupti.path().display()
-                ),
+                    .into()
             }
+            Status::INSUFFICIENT_PRIVILEGES => {
+                format!("{error}; the driver lets only administrators profile")
+            }
+            _ => format!(
+                "{error}, with {}; `lanescope doctor` checks that it suits the driver",
+                cupti.path().display()
+            ),
         })?;
         let flusher =
             Flusher::spawn(cupti).map_err(|error| format!("no thread could be started: {error}"))?;
