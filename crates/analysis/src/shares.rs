@@ -188,9 +188,9 @@ impl Totals {
         };
         join(
             &mut self.warnings,
-            // Each share has its own figures for one complaint, but a damaged file is always named.
+            // Each share has its own figures for one complaint, but a damaged or missing file is always named.
             |it| {
-                if it.contains(" is damaged ") {
+                if it.contains(" is damaged ") || it.ends_with(crate::warnings::FILE_REMEDY) {
                     it.clone()
                 } else {
                     it.replace(|c: char| c.is_ascii_digit(), "")

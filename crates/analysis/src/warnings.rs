@@ -10,6 +10,8 @@ use crate::{UnfinishedSummary, imports, job, pc_samples};
 
 /// A warning names this many processes that were not followed.
 const NAMED_PROCESSES: usize = 3;
+/// Ends each warning of a file that could not be read.
+pub(crate) const FILE_REMEDY: &str = "copy or record it again";
 
 pub(crate) struct Gaps {
     pub(crate) complete: bool,
@@ -51,9 +53,9 @@ pub(crate) fn gaps(
         } else {
             "what it held is".into()
         };
-        let (path, cause) = (damage.path.display(), damage.cause);
+        let state = if damage.is_missing { "missing".into() } else { format!("damaged ({})", damage.cause) };
         gaps.warnings
-            .push(format!("{path} is damaged ({cause}), so {rows} left out; copy or record it again"));
+            .push(format!("{} is {state}, so {rows} left out; {FILE_REMEDY}", damage.path.display()));
         gaps.lost_records = gaps.lost_records.saturating_add(damage.lost_rows);
     }
 

@@ -20,6 +20,7 @@ use crate::{CodeFolder, Error, PartInfo, Shift, Shifts};
 pub struct Damage {
     pub path: PathBuf,
     pub cause: String,
+    pub is_missing: bool,
     /// 0 where the number is not known.
     pub lost_rows: u64,
 }
@@ -264,7 +265,9 @@ impl Recording {
     }
 
     fn note(&self, path: &Path, group: usize, cause: &io::Error, lost_rows: usize) {
-        let damage = Damage { path: path.into(), cause: cause.to_string(), lost_rows: lost_rows as u64 };
+        let is_missing = cause.kind() == io::ErrorKind::NotFound;
+        let damage =
+            Damage { path: path.into(), cause: cause.to_string(), is_missing, lost_rows: lost_rows as u64 };
         self.damage.lock().unwrap_or_else(PoisonError::into_inner).insert((path.into(), group), damage);
     }
 

@@ -72,7 +72,7 @@ fn one_lost_file_costs_only_what_it_held() {
         fs::remove_file(lab.path("out/parts/0").join(file)).unwrap();
         let report = lab.report("out");
         assert!(report["complete"] == false && report["gpu"]["kernel_count"] == 8, "{file}");
-        assert_warns(&report, file.trim_start_matches("../"));
+        assert_warns(&report, &format!("{} is missing", file.trim_start_matches("../")));
     }
 }
 
