@@ -70,9 +70,12 @@ impl Chooser {
     /// Call it once for each launch, on its thread. Only launches in a chosen range are numbered. A graph's has the
     /// empty symbol.
     pub fn takes_launch(&mut self, symbol: &CStr, emitter: &Emitter) -> bool {
-        if self.minds_pauses && pause::is_paused()
-            || self.range.is_some() && self.chosen_range(emitter).is_none()
-        {
+        (self.range.is_none() || self.chosen_range(emitter).is_some()) && self.takes_launch_in_range(symbol)
+    }
+
+    /// The same, for a caller that has already found the range.
+    pub(crate) fn takes_launch_in_range(&mut self, symbol: &CStr) -> bool {
+        if self.minds_pauses && pause::is_paused() {
             return false;
         }
         self.choice.dispatches.as_ref().is_none_or(|dispatches| {

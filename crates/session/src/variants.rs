@@ -92,7 +92,7 @@ impl Variants {
             return Ok(None);
         } else if is_in_capture {
             return Err("a graph was being captured");
-        } else if !chooser.takes_launch(symbol, emitter) {
+        } else if !chooser.takes_launch_in_range(symbol) {
             return Ok(None);
         } else if chooser.spares(symbol) {
             return Err("it may wait for another GPU");
