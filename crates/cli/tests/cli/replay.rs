@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::process::Command;
 
 use lanescope_model::rows::{Call, Kernel, Role, Track};
-use lanescope_testkit::{Cuda, succeed};
+use lanescope_testkit::{Cuda, compiler, succeed};
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, assert_warns, assert_whole, named, source, sum};
@@ -327,4 +327,20 @@ fn two_processes_on_two_gpus_add_up() {
         (&report["gpu"]["kernel_ns"], &report["gpu"]["busy_ns"]),
         (&json!(2 * replay.truth["kernel_ns"]), &json!(sum(gpus, "busy_ns") / 2))
     );
+}
+
+#[test]
+fn polled_counters_reach_the_report() {
+    let Some(replay) = Replay::of("launch_storm") else { return };
+    let mut library = compiler();
+    library.args(["-shared", "-fPIC"]);
+    replay.lab.build(library, &source("../../system/tests/programs/nvml.c"), "libnvidia-ml.so.1");
+    let until_seen = r#"./play capture
+        for try in $(seq 300); do "$LANESCOPE" report out --json | grep -q "polled occupancy" && break; sleep 0.1; done"#;
+    replay.lab.write("until_seen", until_seen);
+
+    let report = replay.record("--poll-counters=200ms sh until_seen", &[]);
+    assert_whole(&report);
+    let most = |name| named(&report["metrics"], name)["max"].as_i64().unwrap();
+    assert!(most("polled active_percent") >= 20 && most("polled occupancy_percent") >= 30, "{report}");
 }

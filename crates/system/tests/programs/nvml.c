@@ -18,7 +18,8 @@ int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 3, SUCCESS; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, long *gpu) {
     for (*gpu = MODERN; *gpu <= STUCK; ++*gpu)
         if (!strcmp(uuid, uuids[*gpu - 1])) return SUCCESS;
-    return NOT_FOUND;
+    // That of a real GPU, in a capture.
+    return *gpu = MODERN, strlen(uuid) == 40 ? SUCCESS : NOT_FOUND;
 }
 
 int nvmlDeviceGetUtilizationRates(long gpu, unsigned rates[2]) {
