@@ -12,6 +12,7 @@ IN_PROCESS = ROOT / "bench" / "in_process.py"
 TAKING_TURNS = python(IN_PROCESS, "turns", "--steps", "1")
 #: A step has a few more.
 STEP_KERNELS = 250
+GPU_ALONE = ["--rate=0", "--no-waits", "--no-launch-stacks"]
 
 
 def launch_storm(bench: Bench) -> None:
@@ -31,6 +32,7 @@ def launch_storm(bench: Bench) -> None:
     # One process differs from the next by as much as lanescope adds, however long it runs. So run many.
     command = ["./launch_storm", "100000"]
     variants = {"floor": bench.floor(command), "lanescope": bench.recorded(command)}
+    variants["lanescope, GPU alone"] = bench.recorded(command, *GPU_ALONE)
     bench.compare("`launch_storm`, 100,000 launches", variants, costs, times_more=8)
 
 
@@ -83,7 +85,7 @@ def launch_stacks(bench: Bench) -> None:
 def train_turns(bench: Bench) -> None:
     commands: dict[str, list[Word]] = {"bare": TAKING_TURNS, "floor": floor_turns(bench)}
     commands["lanescope"] = recorded_turns(bench, "all")
-    commands["lanescope, GPU alone"] = recorded_turns(bench, "gpu", "--rate=0", "--no-waits", "--no-launch-stacks")
+    commands["lanescope, GPU alone"] = recorded_turns(bench, "gpu", *GPU_ALONE)
     commands["proton"] = python(IN_PROCESS, "proton,turns", "--steps", "1")
     commands |= {"nsys": [bench.nsys, *NSYS_FLAGS, *TAKING_TURNS]} if bench.nsys else {}
     whole = range(TURNS * BLOCK_STEPS * STEP_KERNELS, sys.maxsize)
