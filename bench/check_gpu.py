@@ -118,6 +118,13 @@ class Checks(Tables):
         expect("peak memory", report["gpu"]["peak_memory_bytes"], run.number("peak_bytes"))
         return "streams, events, graph, clusters, memory, reset"
 
+    def peers(self, owner: str) -> str:
+        run, report = self.whole(f"peers-{owner}", ["./peers", owner])
+        copies = {copy["name"]: copy["bytes"] for copy in report["copies"]}
+        found = [report["gpu"]["copy_count"], sum(copies.values())]
+        expect("copies and their bytes", found, [run.number("memcpys"), run.number("bytes")])
+        return str(copies)
+
     def killed(self, mode: str) -> str:
         run, report = self.record(mode, ["./killed", mode]), self.report(mode)
         expect("status", run.status, 137)
@@ -224,7 +231,7 @@ def main() -> int:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         gpu = Checks(arguments.lanescope, arguments.keep or Path(scratch))
-        gpu.cuda_programs(["launch_storm", "graph_replay", "killed", "features"])
+        gpu.cuda_programs(["launch_storm", "graph_replay", "killed", "features", "peers"])
         alone: dict[str, Callable[[], str]] = {
             "launch_storm": partial(gpu.totals, "storm", ["./launch_storm"]),
             "launch_storm, 4 threads": partial(gpu.totals, "threads", ["./launch_storm", "500000", "4"]),
@@ -237,6 +244,8 @@ def main() -> int:
             "clocks": gpu.causality,
             "graph_replay": gpu.graphs,
             "features": partial(gpu.features, "features.lanescope"),
+            "another context's memory": partial(gpu.peers, "context"),
+            "another process's memory": partial(gpu.peers, "process"),
             "killed, deep queue": partial(gpu.killed, "queue"),
             "killed, spinning kernel": partial(gpu.killed, "spin"),
         }

@@ -10,6 +10,7 @@ mod counters;
 mod decode;
 mod inside_kernels;
 mod memory;
+mod peers;
 mod resources;
 pub mod roles;
 mod scan;

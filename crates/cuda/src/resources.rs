@@ -36,6 +36,10 @@ impl Devices {
         Self { driver, seen: Mutex::default() }
     }
 
+    pub(crate) fn count_visible(&self) -> Option<u32> {
+        self.driver.as_ref()?.device_count().ok()
+    }
+
     pub(crate) fn add_those_in_use(&self, emitter: &mut Emitter) {
         self.driver.iter().flat_map(Driver::devices_in_use).for_each(|ordinal| drop(self.add(ordinal)));
         self.describe_all(emitter);

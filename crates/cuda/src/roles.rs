@@ -46,6 +46,8 @@ pub struct Signature {
     pub capture: Option<CaptureCall>,
     /// Set for the calls that ask a profiler to pause or to go on.
     pub pauses: Option<bool>,
+    /// It brings in memory that may lie on a GPU which the process cannot see.
+    pub imports: bool,
 }
 
 /// The name without its suffixes: `cuMemcpyHtoD` for `cuMemcpyHtoD_v2_ptds`.
@@ -95,6 +97,9 @@ pub fn signature(name: &str) -> Signature {
             "cuProfilerStop" => Some(true),
             _ => None,
         },
+        imports: ["Import", "IpcOpenMem", "Multicast", "cuGraphics", "cuEGL"]
+            .iter()
+            .any(|part| name.contains(part)),
     }
 }
 

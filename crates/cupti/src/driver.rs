@@ -144,27 +144,28 @@ impl Driver {
         else {
             return Vec::new();
         };
+        let is_active = |&device: &u32| {
+            let mut is_active = 0;
+            // SAFETY: the pointers are valid.
+            unsafe { (primary.get_state)(device as c_int, &mut 0, &mut is_active) }.is_ok() && is_active != 0
+        };
+        (0..self.device_count().unwrap_or(0)).filter(is_active).collect()
+    }
+
+    /// Those that the process can see. It fails, with the driver's status, before the driver has started.
+    pub fn device_count(&self) -> Result<u32, u32> {
         let mut count = 0;
-        // SAFETY: the pointers are valid. Before the driver has started, these fail and write nothing.
-        unsafe {
-            let _ = (self.get_count)(&mut count);
-            let is_active = |&device: &c_int| {
-                let mut is_active = 0;
-                (primary.get_state)(device, &mut 0, &mut is_active).is_ok() && is_active != 0
-            };
-            (0..count).filter(is_active).map(|device| device as u32).collect()
-        }
+        // SAFETY: the pointer is valid.
+        let status = unsafe { (self.get_count)(&mut count) };
+        if status.is_ok() { Ok(count as u32) } else { Err(status.0) }
     }
 
     /// Starts the driver, which is not for a profiled process to do. The error is the driver's status.
     pub fn list_devices(&self) -> Result<Vec<Device>, u32> {
-        let mut count = 0;
-        // SAFETY: the flags must be 0, and the pointer is valid.
-        let statuses = unsafe { [(self.init)(0), (self.get_count)(&mut count)] };
-        match statuses.into_iter().find(|status| !status.is_ok()) {
-            Some(failure) => Err(failure.0),
-            None => Ok((0..count as u32).map(|ordinal| self.describe(ordinal)).collect()),
-        }
+        // SAFETY: the flags must be 0.
+        let status = unsafe { (self.init)(0) };
+        let count = if status.is_ok() { self.device_count() } else { Err(status.0) }?;
+        Ok((0..count).map(|ordinal| self.describe(ordinal)).collect())
     }
 
     pub fn describe(&self, ordinal: u32) -> Device {

@@ -330,6 +330,25 @@ fn two_processes_on_two_gpus_add_up() {
 }
 
 #[test]
+fn copies_between_gpus_are_asked_for_only_where_one_could_be_made() {
+    let Some(replay) = Replay::of("graph_nodes") else { return };
+    let capture = unpacked("graph_nodes");
+    let are_asked_for = |capture: String, fault| {
+        replay.lab.write("changed", &capture);
+        let mut command = replay.lab.lanescope("record -qo out --force ./play changed");
+        command.env("LD_LIBRARY_PATH", replay.lab.path("")).env("STAND_IN", fault);
+        succeed(&mut command).contains("peer_copies=1")
+    };
+    assert!(!are_asked_for(capture.clone(), ""));
+    assert!(are_asked_for(capture.clone(), "idle_gpu"));
+    let context = capture.lines().find(|line| line.starts_with("resource")).unwrap();
+    assert!(are_asked_for(capture.replace(context, &format!("{context}\n{context}")), ""));
+    for import in ["cuIpcOpenMemHandle_v2", "cuMemImportFromShareableHandle", "cuMemPoolImportPointer"] {
+        assert!(are_asked_for(capture.replace("cuDeviceTotalMem_v2", import), ""), "{import}");
+    }
+}
+
+#[test]
 fn polled_counters_reach_the_report() {
     let Some(replay) = Replay::of("launch_storm") else { return };
     let mut library = compiler();

@@ -9,6 +9,9 @@
  *   moving_times  or holds times that change before it is returned
  *   dropping      CUPTI reports dropped records
  *   second_gpu    the work on odd streams runs on another GPU
+ *   idle_gpu      another GPU is visible, and has no context
+ *
+ * It ends by printing whether copies between GPUs have been asked for.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -127,7 +130,7 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) { return *id = (
 
 CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int *count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int *count) { return *count = 1 + (fault("second_gpu") || fault("idle_gpu")), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { return snprintf(name, size, "%s", gpu_name), CUDA_SUCCESS; }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return memset(uuid, 0xa0 + device, sizeof *uuid), CUDA_SUCCESS; }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return *bytes = gpu_bytes, CUDA_SUCCESS; }
@@ -309,6 +312,7 @@ int play(int argc, char **argv) {
         else if (strcmp(kind, "truth") && strcmp(kind, "kernel_ns")) play_on_thread(kind, line);
     }
     if (argc > 2 && !strcmp(argv[2], "kill")) raise(SIGKILL);
+    printf("peer_copies=%d\n", kinds[CUPTI_ACTIVITY_KIND_MEMCPY2]);
     allow_flushes(1 << 30, 0);
     return 0;
 }

@@ -59,6 +59,9 @@ fn handle(tracer: &Tracer, domain: u32, id: u32, data: *const c_void, origin: &O
                     }
                     return;
                 }
+                if signature.imports {
+                    tracer.tell_of(tracer.peer_copies.expect(tracer.cupti), thread);
+                }
                 tracer
                     .inspector
                     .inspect(|inspector| calls::inspect(inspector, signature, &*data.cast(), thread));
@@ -81,14 +84,14 @@ fn handle(tracer: &Tracer, domain: u32, id: u32, data: *const c_void, origin: &O
             callback::DOMAIN_RUNTIME_API => {
                 calls::on_call(tracer.cupti, Signature::default(), &*data.cast(), origin, thread)
             }
-            callback::DOMAIN_RESOURCE => resources::on_resource(
-                tracer.cupti,
-                &tracer.devices,
-                (tracer.inspector, tracer.counters),
-                id,
-                &*data.cast(),
-                thread,
-            ),
+            callback::DOMAIN_RESOURCE => {
+                if id == callback::RESOURCE_CONTEXT_CREATED {
+                    let visible = tracer.devices.count_visible();
+                    tracer.tell_of(tracer.peer_copies.context_created(tracer.cupti, visible), thread);
+                }
+                let others = (tracer.inspector, tracer.counters);
+                resources::on_resource(tracer.cupti, &tracer.devices, others, id, &*data.cast(), thread)
+            }
             callback::DOMAIN_STATE => {
                 let reason = (*data.cast::<StateData>())
                     .message

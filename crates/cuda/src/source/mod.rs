@@ -21,6 +21,7 @@ use lanescope_session::{
 use crate::activity::{EXIT_GRACE, Flusher};
 use crate::counters::Counters;
 use crate::inside_kernels::{self, Inspector};
+use crate::peers::PeerCopies;
 use crate::resources::{self, Devices};
 use crate::roles::{self, Signature};
 use crate::{buffers, turnstile};
@@ -29,7 +30,7 @@ use crate::{buffers, turnstile};
 const MAX_DRIVER_IDS: u32 = 2048;
 /// Patched kernels are slow, and their counts can be read only once they have all ended.
 const LANES_EXIT_GRACE: Duration = Duration::from_secs(30);
-const MEMORY_KINDS: [u32; 3] = [activity::KIND_MEMCPY, activity::KIND_MEMCPY2, activity::KIND_MEMSET];
+const MEMORY_KINDS: [u32; 2] = [activity::KIND_MEMCPY, activity::KIND_MEMSET];
 
 pub struct Cuda {
     demand: Mutex<Demand>,
@@ -49,6 +50,7 @@ struct Tracer {
     /// By driver callback id.
     signatures: Vec<Signature>,
     devices: Devices,
+    peer_copies: PeerCopies,
     flusher: Flusher,
     inspector: Option<&'static Inspector>,
     counting: Option<Counting>,
@@ -191,9 +193,10 @@ pub fn attach(may_be_late: bool) -> Result<(), String> {
                 // The driver is asked nothing while it is starting.
                 if may_be_late {
                     tracer.devices.add_those_in_use(thread);
+                    tracer.tell_of(tracer.peer_copies.expect(tracer.cupti), thread);
                 }
                 tracer.change(&Demand::NONE, &demand, thread);
-                tracer.hear_pauses();
+                tracer.hear_standing_calls();
                 // SAFETY: the handler is never unloaded. Registered after CUPTI's own, it runs before them.
                 unsafe { libc::atexit(at_exit) };
                 Ok(())
@@ -249,6 +252,7 @@ impl Tracer {
             subscriber,
             signatures,
             devices,
+            peer_copies: PeerCopies::default(),
             flusher,
             inspector,
             counting,
@@ -259,10 +263,10 @@ impl Tracer {
         })
     }
 
-    fn hear_pauses(&self) {
-        for (id, _) in
-            (0..).zip(&self.signatures).filter(|(_, call)| call.pauses.is_some() && pause::obeys_program())
-        {
+    /// Those that matter whether or not calls are being traced.
+    fn hear_standing_calls(&self) {
+        let is_standing = |call: &Signature| call.imports || call.pauses.is_some() && pause::obeys_program();
+        for (id, _) in (0..).zip(&self.signatures).filter(|(_, call)| is_standing(call)) {
             // SAFETY: the subscriber is ours, and the other arguments are plain numbers.
             let _ = unsafe {
                 (self.cupti.enable_callback)(1, self.subscriber as Handle, callback::DOMAIN_DRIVER_API, id)
@@ -342,7 +346,11 @@ impl Tracer {
             // A CUPTI newer than the driver names calls that the driver lacks.
             let _ = enable(to.is_some() || self.counts_lanes(), callback::DOMAIN_DRIVER_API, id);
         }
-        self.hear_pauses();
+        self.hear_standing_calls();
+        if from == Some(ApiScope::All) {
+            // Imports went unheard for a moment.
+            self.peer_copies.expect(cupti)?;
+        }
         resources::GRAPH_NODES
             .into_iter()
             .try_for_each(|id| enable(to.is_some(), callback::DOMAIN_RESOURCE, id))
@@ -366,7 +374,7 @@ impl Tracer {
             // SAFETY: it takes a plain number.
             cupti.check("cuptiActivityEnable", unsafe { (cupti.enable_activity)(kind) })?;
         }
-        Ok(())
+        if from.is_some() == to.is_some() { Ok(()) } else { self.peer_copies.want(cupti, to.is_some()) }
     }
 }
 
