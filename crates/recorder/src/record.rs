@@ -27,6 +27,9 @@ use crate::{AgentFile, Steering, environment, front};
 const BUSY_BYTES: usize = 256 << 10;
 const BUSY_PAUSE: Duration = Duration::from_micros(200);
 const IDLE_PAUSE: Duration = Duration::from_millis(4);
+/// Where every core is busy, each waking holds up a thread, and all those that wait for it.
+const QUIET_PAUSE: Duration = Duration::from_millis(16);
+const QUIET_AFTER: Duration = Duration::from_millis(500);
 const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(50);
 const STRAGGLER_GRACE: Duration = Duration::from_millis(200);
 /// Waiting for room distorts the timings, so more than this is declared.
@@ -226,7 +229,7 @@ fn follow(
     collator: &mut Collator,
     sink: &mut Sink,
 ) -> Option<Ending> {
-    let (mut pause, mut last_look) = (IDLE_PAUSE, Instant::now());
+    let (mut pause, mut last_look, mut last_busy) = (IDLE_PAUSE, Instant::now(), Instant::now());
     loop {
         let ending = program.wait(pause);
         if ending.is_some() {
@@ -239,7 +242,14 @@ fn follow(
         } else {
             sink.drain(collator)
         };
-        pause = if bytes >= BUSY_BYTES { BUSY_PAUSE } else { (pause * 2).min(IDLE_PAUSE) };
+        pause = if bytes >= BUSY_BYTES {
+            last_busy = Instant::now();
+            BUSY_PAUSE
+        } else if last_busy.elapsed() >= QUIET_AFTER && !helm.keeps_time() {
+            QUIET_PAUSE
+        } else {
+            (pause * 2).min(IDLE_PAUSE)
+        };
         if ending.is_some() {
             await_stragglers(program, collator, sink);
             return ending;

@@ -82,6 +82,11 @@ impl<'a> Helm<'a> {
         }
     }
 
+    /// Whether something must happen on time, so that [`Self::steer`] is to be called often.
+    pub(crate) fn keeps_time(&self) -> bool {
+        self.delay.is_some() || self.plan.steering.duration.is_some() || self.plan.steering.flight.is_some()
+    }
+
     /// Call it after each drain. False once the recording is over.
     pub(crate) fn steer(&mut self, collator: &mut Collator, sink: &mut Sink) -> bool {
         if self.last_look.elapsed() < LOOK_EVERY {
