@@ -16,6 +16,8 @@ MIB = 1 << 20
 SNAPSHOT_EVERY_S = 30
 #: The last third may hold this much more than the first.
 FLAT = 1.1
+#: It has a fixed size, and a backlog makes the program reach further into it.
+CHANNEL = "program's MiB of the channel"
 REQUESTS = """select count(*) as count, max(number) - min(number) + 1 as span
     from (select cast(substr(name, 9) as int) as number from ranges where name glob 'request [0-9]*')"""
 UNNAMED = """select
@@ -24,8 +26,11 @@ UNNAMED = """select
        or stack_text not like '%;main%' and stack_text not like '(%') as count"""
 
 
-def rss_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / MIB
+def rss_mib(pid: int) -> tuple[float, float]:
+    """What the process holds by itself, and what it has touched of the channel."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    parts = {line.split(":")[0]: int(line.split()[1]) / 1024 for line in lines if line.startswith("Rss")}
+    return parts["RssAnon"] + parts["RssFile"], parts["RssShmem"]
 
 
 def check_snapshot(bench: Harness, name: str) -> str:
@@ -50,7 +55,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Harness(arguments.lanescope, Path(scratch))
         command = ["record", "-qo", "flight", "--keep-last=5s", bench.server(), str(arguments.seconds)]
-        held: dict[str, list[float]] = {"recorder's MiB": [], "program's MiB": [], "MiB on disk": []}
+        held: dict[str, list[float]] = {"recorder's MiB": [], "program's MiB": [], CHANNEL: [], "MiB on disk": []}
         with subprocess.Popen([bench.lanescope, *command], cwd=scratch) as recorder:
             start = due = time.monotonic()
             time.sleep(10)
@@ -58,7 +63,7 @@ def main() -> int:
             while (now := time.monotonic()) < start + arguments.seconds - 2:
                 # A segment may go while it is being measured.
                 with suppress(FileNotFoundError):
-                    readings = [rss_mib(recorder.pid), rss_mib(pid), bench.bytes_on_disk("flight") / MIB]
+                    readings = [sum(rss_mib(recorder.pid)), *rss_mib(pid), bench.bytes_on_disk("flight") / MIB]
                     for values, reading in zip(held.values(), readings, strict=True):
                         values.append(reading)
                 if now >= due and now < start + arguments.seconds - 10:
@@ -73,7 +78,7 @@ def main() -> int:
         thirds = [values[len(values) * third // 3 : len(values) * (third + 1) // 3] for third in range(3)]
         first, middle, last = map(statistics.median, thirds)
         print(f"{name}, the median of each third: {first:.0f}, {middle:.0f}, {last:.0f}; at most {max(values):.0f}")
-        is_flat &= last <= FLAT * first
+        is_flat &= name == CHANNEL or last <= FLAT * first
     return 0 if is_flat else 1
 
 

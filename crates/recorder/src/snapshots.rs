@@ -87,6 +87,9 @@ impl Snapshots {
                     (None, Ok(())) => tell(&format!("{}: wrote the snapshot {path}", order.cause)),
                     (None, Err(error)) => tell(&format!("warning: {}, but {error}", order.cause)),
                 }
+                // The allocator would keep what this has freed, for as long as a server runs.
+                // SAFETY: it takes a plain number.
+                unsafe { libc::malloc_trim(0) };
             };
             match std::thread::Builder::new().name("snapshot".into()).spawn(write) {
                 Ok(writer) => self.writers.push(writer),
