@@ -9,8 +9,8 @@ pub const STUBS_BYTES: usize = 4 << 20;
 /// Where in its stub a function returns to.
 pub const RETURN_OFFSET: usize = 4;
 
-/// No address is near it until there are stubs.
-static STUBS: AtomicUsize = AtomicUsize::new(usize::MAX / 2);
+/// 0 until there are stubs. No other value would do, since a walk that has lost its way may read any word.
+static STUBS: AtomicUsize = AtomicUsize::new(0);
 /// The start and end of each library's trampolines. A free place has an end of 0, and one never used a start of 0 too.
 static TRAMPOLINES: [[AtomicUsize; 2]; 1024] = [const { [const { AtomicUsize::new(0) }; 2] }; 1024];
 
@@ -22,7 +22,8 @@ pub unsafe fn set_stubs(start: usize) {
 
 #[inline(always)]
 pub fn is_stub(address: usize) -> bool {
-    address.wrapping_sub(STUBS.load(Relaxed)) < STUBS_BYTES
+    let start = STUBS.load(Relaxed);
+    start != 0 && address.wrapping_sub(start) < STUBS_BYTES
 }
 
 #[inline(always)]
@@ -51,4 +52,16 @@ pub fn remove_trampolines(span: &Range<usize>) {
 pub fn holds(address: usize) -> bool {
     let spans = TRAMPOLINES.iter().map(|[start, end]| start.load(Relaxed)..end.load(Relaxed));
     is_stub(address) || spans.take_while(|span| span.start != 0).any(|span| span.contains(&address))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_stubs_no_word_is_taken_for_one() {
+        for word in [0, 6, usize::MAX / 2, (1 << 63) + 6, usize::MAX] {
+            assert_eq!((is_stub(word), real_return(word)), (false, word));
+        }
+    }
 }
