@@ -20,29 +20,17 @@ pub(crate) struct PeerCopies {
 impl PeerCopies {
     pub(crate) fn want(&self, cupti: &Cupti, is_wanted: bool) -> Result<(), Error> {
         self.are_wanted.store(is_wanted, SeqCst);
-        if !self.are_possible.load(SeqCst) {
-            Ok(())
-        } else if is_wanted {
-            enable(cupti)
-        } else {
-            // SAFETY: it takes a plain number.
-            cupti.check("cuptiActivityDisable", unsafe { (cupti.disable_activity)(KIND_MEMCPY2) })
-        }
+        if self.are_possible.load(SeqCst) { cupti.collect(KIND_MEMCPY2, is_wanted) } else { Ok(()) }
     }
 
     /// The process may reach another GPU's memory from now on.
     pub(crate) fn expect(&self, cupti: &Cupti) -> Result<(), Error> {
         let is_news = !self.are_possible.swap(true, SeqCst);
-        if is_news && self.are_wanted.load(SeqCst) { enable(cupti) } else { Ok(()) }
+        if is_news && self.are_wanted.load(SeqCst) { cupti.collect(KIND_MEMCPY2, true) } else { Ok(()) }
     }
 
     pub(crate) fn context_created(&self, cupti: &Cupti, visible_gpus: Option<u32>) -> Result<(), Error> {
         let is_first = !self.has_context.swap(true, SeqCst);
         if is_first && visible_gpus == Some(1) { Ok(()) } else { self.expect(cupti) }
     }
-}
-
-fn enable(cupti: &Cupti) -> Result<(), Error> {
-    // SAFETY: it takes a plain number.
-    cupti.check("cuptiActivityEnable", unsafe { (cupti.enable_activity)(KIND_MEMCPY2) })
 }

@@ -95,6 +95,17 @@ impl Cupti {
         Error::check(self.get_result_string, doing, status)
     }
 
+    /// Starts or stops the records of one of the `activity::KIND_*`.
+    pub fn collect(&self, kind: u32, is_wanted: bool) -> Result<(), Error> {
+        let (name, call) = if is_wanted {
+            ("cuptiActivityEnable", self.enable_activity)
+        } else {
+            ("cuptiActivityDisable", self.disable_activity)
+        };
+        // SAFETY: both take a plain number.
+        self.check(name, unsafe { call(kind) })
+    }
+
     /// 18 to 28 for CUDA 12.0 to 12.9, then 130001 and up. CUDA 13.5's does not say without a driver.
     pub fn version(&self) -> Option<u32> {
         let mut version = 0;

@@ -272,11 +272,10 @@ fn try_tracing(cupti: &Cupti) -> Result<(), String> {
     extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
     let mut subscriber = null_mut();
     // SAFETY: the pointer is valid, and the callback does nothing.
-    let tried = unsafe {
-        cupti.check("cuptiSubscribe", (cupti.subscribe)(&mut subscriber, ignore, null_mut())).and_then(|()| {
-            cupti.check("cuptiActivityEnable", (cupti.enable_activity)(activity::KIND_CONCURRENT_KERNEL))
-        })
-    };
+    let status = unsafe { (cupti.subscribe)(&mut subscriber, ignore, null_mut()) };
+    let tried = cupti
+        .check("cuptiSubscribe", status)
+        .and_then(|()| cupti.collect(activity::KIND_CONCURRENT_KERNEL, true));
     tried.map_err(|error| match error.status {
         Status::INSUFFICIENT_PRIVILEGES => {
             format!("{error}; load the driver with NVreg_RestrictProfilingToAdminUsers=0")

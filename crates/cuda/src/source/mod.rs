@@ -367,12 +367,10 @@ impl Tracer {
         };
         let (cupti, before, after) = (self.cupti, kinds(from), kinds(to));
         for &kind in before.iter().filter(|kind| !after.contains(kind)) {
-            // SAFETY: it takes a plain number.
-            cupti.check("cuptiActivityDisable", unsafe { (cupti.disable_activity)(kind) })?;
+            cupti.collect(kind, false)?;
         }
         for &kind in after.iter().filter(|kind| !before.contains(kind)) {
-            // SAFETY: it takes a plain number.
-            cupti.check("cuptiActivityEnable", unsafe { (cupti.enable_activity)(kind) })?;
+            cupti.collect(kind, true)?;
         }
         if from.is_some() == to.is_some() { Ok(()) } else { self.peer_copies.want(cupti, to.is_some()) }
     }
