@@ -75,6 +75,41 @@ export const paintRuler = (pen, scene) => {
 const strips = new OffscreenCanvas(1, 1);
 let stripPixels = new ImageData(1, 1);
 
+/**
+ * @typedef {{ pixels: Int32Array, width: number, from: number, scale: number, labelWidth: number,
+ *   colours: Int32Array, strengths: Int32Array }} Sheet
+ */
+
+/**
+ * Fills a row's lines, from `first` on, and gives the place, left and right of each slice that has room for its name.
+ * With no lanes, they are samples. It is kept small and plain, so that the browser compiles it during the first picture.
+ * @type {(sheet: Sheet, numbers: number[], first: number, lanes: number) => number[]}
+ */
+const fillLines = ({ pixels, width, from, scale, labelWidth, colours, strengths }, numbers, first, lanes) => {
+  const roomy = [];
+  const isStrip = lanes === 0;
+  for (let at = 0; at < numbers.length; at += SLICE_NUMBERS) {
+    const name = numbers[at + 2] | 0;
+    const lane = isStrip ? 0 : numbers[at + 3] | 0;
+    const isCluster = numbers[at + 5] > 1;
+    const start = Math.round((numbers[at] - from) * scale);
+    const end = Math.round((numbers[at] + numbers[at + 1] - from) * scale);
+    // A gap parts an event from the next.
+    const gap = !isCluster && end - start > 4 ? 1 : 0;
+    const right = Math.max(0, Math.min(width, Math.max(start + (isStrip ? 2 : 1), end - gap))) | 0;
+    const left = Math.min(width, Math.max(0, start)) | 0;
+    const alpha = strengths[name] * (isCluster && !isStrip ? 0.55 + 0.045 * Math.min(10, numbers[at + 6]) : 1);
+    const colour = colours[name] | (alpha << 24);
+    const beyond = first + (isStrip ? 1 : Math.min(lanes, lane + (numbers[at + 4] | 0)));
+    // Most slices are a few pixels wide, for which `fill` takes longer.
+    for (let line = first + lane; line < beyond; line++) {
+      for (let pixel = line * width + left; pixel < line * width + right; pixel++) pixels[pixel] = colour;
+    }
+    if (right - left > labelWidth && !isCluster && lane < lanes) roomy.push(at, left, right);
+  }
+  return roomy;
+};
+
 /** @type {(pen: Pen, scene: Scene, bands: Band[], picture: Picture) => void} */
 const paintSlices = (pen, scene, bands, { names, rows }) => {
   const [width, text] = [Math.round(scene.width * devicePixelRatio), get("find")?.toLowerCase()];
@@ -82,38 +117,29 @@ const paintSlices = (pen, scene, bands, { names, rows }) => {
   if (strips.width !== width || strips.height < lines) {
     [strips.width, strips.height, stripPixels] = [width, lines, new ImageData(width, lines)];
   }
-  const [pixels, scale] = [new Uint32Array(stripPixels.data.buffer).fill(0), width / (scene.span.to - scene.span.from)];
-  const colours = names.map(([name, kind]) =>
-    redGreenBlue(opening.kinds[kind], name).reduceRight((all, one) => (all << 8) | one),
-  );
-  const strengths = names.map(([name]) => (text && !name.toLowerCase().includes(text) ? 60 : 255));
+  /** @type {Sheet} */
+  const sheet = {
+    pixels: new Int32Array(stripPixels.data.buffer).fill(0),
+    width,
+    from: scene.span.from,
+    scale: width / (scene.span.to - scene.span.from),
+    labelWidth: 30 * devicePixelRatio,
+    colours: Int32Array.from(names, ([name, kind]) =>
+      redGreenBlue(opening.kinds[kind], name).reduceRight((all, one) => (all << 8) | one),
+    ),
+    strengths: Int32Array.from(names, ([name]) => (text && !name.toLowerCase().includes(text) ? 60 : 255)),
+  };
   /** @type {[string, number, number, number][]} */
   const labels = [];
   let first = 0;
   for (const band of bands) {
-    for (const isStrip of [true, false]) {
-      const numbers = (isStrip ? rows[band.number]?.samples : rows[band.number]?.slices) ?? [];
-      for (let at = 0; at < numbers.length; at += SLICE_NUMBERS) {
-        const name = numbers[at + 2];
-        const lane = numbers[at + 3];
-        const isCluster = numbers[at + 5] > 1;
-        const start = Math.round((numbers[at] - scene.span.from) * scale);
-        const end = Math.round((numbers[at] + numbers[at + 1] - scene.span.from) * scale);
-        // A gap parts an event from the next.
-        const right = Math.min(width, Math.max(start + (isStrip ? 2 : 1), end - Number(!isCluster && end - start > 4)));
-        const left = Math.max(0, start);
-        if (left >= right || lane >= band.lanes) continue;
-        const alpha = strengths[name] * (isCluster && !isStrip ? 0.55 + 0.045 * Math.min(10, numbers[at + 6]) : 1);
-        const last = isStrip ? 0 : Math.min(band.lanes, lane + numbers[at + 4]);
-        for (let line = isStrip ? 0 : lane + 1; line <= last; line++) {
-          pixels.fill(colours[name] | (alpha << 24), (first + line) * width + left, (first + line) * width + right);
-        }
-        const room = (right - left) / devicePixelRatio;
-        if (room > 30 && !isCluster && !isStrip) {
-          const y = band.top - scene.scroll + 2 + band.strip + (lane + 0.5) * LANE_HEIGHT;
-          labels.push([names[name][0], left / devicePixelRatio + 4, y, room - 7]);
-        }
-      }
+    const { samples = [], slices = [] } = rows[band.number] ?? {};
+    fillLines(sheet, samples, first, 0);
+    const roomy = fillLines(sheet, slices, first + 1, band.lanes);
+    for (let next = 0; next < roomy.length; next += 3) {
+      const [at, left, right] = [roomy[next], roomy[next + 1] / devicePixelRatio, roomy[next + 2] / devicePixelRatio];
+      const y = band.top - scene.scroll + 2 + band.strip + (slices[at + 3] + 0.5) * LANE_HEIGHT;
+      labels.push([names[slices[at + 2]][0], left + 4, y, right - left - 7]);
     }
     first += band.lanes + 1;
   }
